@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.22)
+project(intaglio VERSION 0.1.0 LANGUAGES CXX)
+
+option(INTAGLIO_PYTHON "Build the Python module" OFF)
+option(INTAGLIO_TESTS "Build the C++ tests" OFF)
+option(INTAGLIO_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(INTAGLIO_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+if(INTAGLIO_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(cmake/dependencies.cmake)
+
+# Settings for our own code only. Multiplications and additions are fused where the source says so, and nowhere else.
+add_library(intaglio_settings INTERFACE)
+target_compile_options(intaglio_settings INTERFACE
+  -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno
+  # GCC 12 reports overlaps and overflows inside std::string and std::vector that cannot happen.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-free-nonheap-object -Wno-psabi>
+  $<$<BOOL:${INTAGLIO_WERROR}>:-Werror>)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(intaglio STATIC ${sources})
+add_library(intaglio::intaglio ALIAS intaglio)
+target_compile_features(intaglio PUBLIC cxx_std_20)
+target_include_directories(intaglio PUBLIC include PRIVATE src)
+target_link_libraries(intaglio PRIVATE intaglio_settings fmt_headers highway_headers protozero_headers ZLIB::ZLIB Threads::Threads)
+
+# The register tiles depend on full unrolling, so the kernels are optimised in every kind of build.
+file(GLOB kernels CONFIGURE_DEPENDS src/cpu/kernels/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${INTAGLIO_SANITIZE}>,-O1,-O3>)
+
+# Tables of operators run once, and compile twice as fast this way.
+file(GLOB operators CONFIGURE_DEPENDS src/import/ops/*.cpp)
+set_source_files_properties(${operators} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
+add_subdirectory(cli)
+if(INTAGLIO_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  add_subdirectory(examples)
+endif()
+if(INTAGLIO_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

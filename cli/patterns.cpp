@@ -1,0 +1,28 @@
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "commands.h"
+#include "output.h"
+
+namespace intaglio::cli {
+
+void list_patterns(bool json) {
+  Json list = Json::array();
+  for (const auto& [name, description, enabled, mandatory, aliases] : patterns()) {
+    list.push_back({{"name", name},
+                    {"enabled", enabled},
+                    {"mandatory", mandatory},
+                    {"description", description},
+                    {"aliases", aliases}});
+    if (json) continue;
+    std::cout << text("{:<22}{:<11}{}{}\n", name,
+                      mandatory ? "mandatory"
+                      : enabled ? "on"
+                                : "off",
+                      description, aliases.empty() ? "" : " (also " + joined(aliases) + ")");
+  }
+  if (json) print_json(list);
+}
+
+}  // namespace intaglio::cli

@@ -1,0 +1,52 @@
+# Each library comes from the system if it is there, and otherwise from a pinned release.
+
+find_package(Threads REQUIRED)
+find_package(ZLIB)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "zlib is missing. Install it: on Debian and Ubuntu, the package zlib1g-dev.")
+endif()
+
+# Unpacks a release from GitHub into the build tree, and sets `result` to its folder.
+function(download_release result repository tag package)
+  string(MAKE_C_IDENTIFIER "${repository}-${tag}" name)
+  set(folder ${CMAKE_BINARY_DIR}/downloads/${name})
+  if(NOT EXISTS ${folder})
+    message(STATUS "Downloading ${repository} ${tag}, since the system lacks ${package} or has too old a one")
+    execute_process(COMMAND ${CMAKE_COMMAND} -DURL=https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+                            -DFILE=${folder}.tar.gz -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/download.cmake
+                    RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR "${repository} is missing, and its download failed. "
+                          "Install it: on Debian and Ubuntu, the package ${package}.")
+    endif()
+    file(ARCHIVE_EXTRACT INPUT ${folder}.tar.gz DESTINATION ${folder})
+  endif()
+  file(GLOB unpacked ${folder}/*)
+  set(${result} ${unpacked} PARENT_SCOPE)
+endfunction()
+
+# Defines the target <name>_headers. `header` is one that only recent enough versions have.
+function(header_library name header package repository tag subfolder)
+  find_path(${name}_INCLUDE_DIR ${header})
+  set(folder ${${name}_INCLUDE_DIR})
+  if(NOT folder)
+    download_release(folder ${repository} ${tag} ${package})
+    set(folder ${folder}/${subfolder})
+  endif()
+  add_library(${name}_headers INTERFACE IMPORTED GLOBAL)
+  target_include_directories(${name}_headers INTERFACE ${folder})
+endfunction()
+
+header_library(highway hwy/per_target.h libhwy-dev google/highway 1.2.0 "")
+header_library(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
+header_library(fmt fmt/args.h libfmt-dev fmtlib/fmt 10.2.1 include)
+header_library(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.4.2 include)
+header_library(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.3 single_include)
+
+if(INTAGLIO_TESTS)
+  find_package(GTest)
+  if(NOT GTest_FOUND)
+    download_release(googletest google/googletest v1.15.2 libgtest-dev)
+    add_subdirectory(${googletest} googletest EXCLUDE_FROM_ALL)
+  endif()
+endif()

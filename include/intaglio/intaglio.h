@@ -1,0 +1,10 @@
+// The whole public API, apart from extend/.
+#pragma once
+
+#include "intaglio/builder.h"
+#include "intaglio/data.h"
+#include "intaglio/error.h"
+#include "intaglio/model.h"
+#include "intaglio/patterns.h"
+#include "intaglio/session.h"
+#include "intaglio/training.h"

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "intaglio/tensor.h"
+
+namespace intaglio {
+
+namespace proto {
+struct Model;
+}
+
+/// A declared size: unknown, a number, or a name such as "batch".
+using Dimension = std::variant<std::monostate, std::int64_t, std::string>;
+using Dimensions = std::vector<Dimension>;
+
+/// What a model declares about one of its inputs or outputs.
+struct ValueInfo {
+  std::string name;
+  DType dtype = DType::Undefined;
+  std::optional<Dimensions> shape;
+};
+
+/// An ONNX file as data. It never changes; whatever edits a model returns a new one.
+class Model {
+ public:
+  explicit Model(proto::Model content, std::string source = "");
+
+  /// The inputs that must be fed. Initializers that the file also lists as inputs are left out.
+  std::vector<ValueInfo> inputs() const;
+  std::vector<ValueInfo> outputs() const;
+  /// Copies of the initializers.
+  TensorMap weights() const;
+
+  /// Writes the model with nothing lost. Tensors that were external data go to `<path>.data`.
+  /// A failure leaves existing files as they were.
+  void save(const std::filesystem::path& path) const;
+  /// The model as one message, with external data embedded.
+  std::string to_bytes() const;
+
+  /// The file that the model came from, or nothing.
+  const std::string& source() const { return source_; }
+  const proto::Model& content() const { return *content_; }
+
+ private:
+  std::shared_ptr<const proto::Model> content_;
+  std::string source_;
+};
+
+Model load(const std::filesystem::path& path);
+Model load_bytes(std::string bytes);
+
+struct GradOptions {
+  /// The tensor to differentiate.
+  std::string of;
+  /// Inputs, initializers or intermediate tensors.
+  Names wrt;
+  /// The name of a new input that weights the elements of `of`. Without it, they are summed.
+  std::string grad_output;
+  /// Names for the new outputs, in place of NAME.grad.
+  Names names;
+};
+
+/// The model with a further output for each gradient.
+Model grad(const Model& model, const GradOptions& options);
+
+}  // namespace intaglio

@@ -1,0 +1,20 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/models.cpp bindings/module.cpp bindings/sessions.cpp)
+target_compile_definitions(_core PRIVATE INTAGLIO_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE intaglio intaglio_settings)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION intaglio)
+else()
+  # The build tree's python/ folder is a working package, whose sources are links to these.
+  set(package ${CMAKE_CURRENT_BINARY_DIR}/intaglio)
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/intaglio intaglio/*.py)
+  foreach(module ${modules})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/intaglio/${module} ${package}/${module} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,106 @@
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+#include "bindings.h"
+
+namespace intaglio::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+using DenseArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+struct Element {
+  DType dtype;
+  Code code;
+
+  nb::dlpack::dtype as_dlpack() const {
+    return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  }
+};
+constexpr std::array<Element, 13> kElements{{{DType::Float32, Code::Float},
+                                             {DType::Int64, Code::Int},
+                                             {DType::Float64, Code::Float},
+                                             {DType::Float16, Code::Float},
+                                             {DType::BFloat16, Code::Bfloat},
+                                             {DType::Bool, Code::Bool},
+                                             {DType::Int32, Code::Int},
+                                             {DType::Int16, Code::Int},
+                                             {DType::Int8, Code::Int},
+                                             {DType::UInt64, Code::UInt},
+                                             {DType::UInt32, Code::UInt},
+                                             {DType::UInt16, Code::UInt},
+                                             {DType::UInt8, Code::UInt}}};
+
+nb::object helper(const char* name) { return nb::module_::import_("intaglio._arrays").attr(name); }
+
+/// The elements count as `dtype`, or else as the type that the array has.
+std::optional<Tensor> borrow(nb::handle array, DType dtype = DType::Undefined) {
+  DenseArray dense;
+  if (array.is_none() || !nb::try_cast(array, dense, false)) return std::nullopt;
+  const auto* element = std::ranges::find(kElements, dense.dtype(), &Element::as_dlpack);
+  if (element == kElements.end()) return std::nullopt;
+  Type type{dtype == DType::Undefined ? element->dtype : dtype, {dense.shape_ptr(), dense.shape_ptr() + dense.ndim()}};
+  return Tensor::borrow(std::move(type), dense.data(), std::make_shared<DenseArray>(dense));
+}
+
+Tensor through_numpy(const char* converter, nb::handle array) {
+  const nb::object converted = helper(converter)(array);
+  const DType dtype = dtype_named(nb::cast<std::string>(converted[1]));
+  std::optional<Tensor> tensor = borrow(converted[0], dtype);
+  if (!tensor) throw InputError("it cannot be read as an array");
+  return std::move(*tensor);
+}
+
+template <class Convert>
+TensorMap convert_each(const nb::dict& arrays, const Convert& convert) {
+  TensorMap tensors;
+  for (const auto& [key, array] : arrays) {
+    const auto place = [key = key] { return std::string(nb::repr(key).c_str()); };
+    if (!nb::isinstance<nb::str>(key)) throw InputError("names must be strings, not " + place());
+    try {
+      tensors.emplace(nb::cast<std::string>(key), convert(array));
+    } catch (Error& error) {
+      error.locate(place());
+      throw;
+    } catch (nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      throw InputError(place() + ": " + nb::str(error.value()).c_str());
+    }
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Tensor to_tensor(nb::handle array) {
+  std::optional<Tensor> tensor = borrow(array);
+  return tensor ? std::move(*tensor) : through_numpy("dense", array);
+}
+
+TensorMap to_tensors(const nb::dict& arrays) { return convert_each(arrays, to_tensor); }
+
+TensorMap to_buffers(const nb::dict& arrays) {
+  return convert_each(arrays, [](nb::handle array) { return through_numpy("writable", array); });
+}
+
+nb::object to_array(const Tensor& tensor) {
+  // NumPy itself has no bfloat16.
+  const bool is_brain_float = tensor.dtype() == DType::BFloat16;
+  const Element& element =
+      *std::ranges::find(kElements, is_brain_float ? DType::UInt16 : tensor.dtype(), &Element::dtype);
+  auto* kept = new Tensor(tensor);
+  const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  nb::object array =
+      nb::ndarray<nb::numpy>(kept->data(), shape.size(), shape.data(), owner, nullptr, element.as_dlpack()).cast();
+  return is_brain_float ? helper("as_bfloat16")(array) : array;
+}
+
+nb::dict to_arrays(const TensorMap& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[nb::cast(name)] = to_array(tensor);
+  return arrays;
+}
+
+}  // namespace intaglio::python

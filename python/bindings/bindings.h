@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "intaglio/intaglio.h"
+
+namespace intaglio::python {
+
+namespace nb = nanobind;
+
+/// Shares the array's memory if it is dense, and otherwise that of a copy.
+Tensor to_tensor(nb::handle array);
+/// An error names the array that caused it.
+TensorMap to_tensors(const nb::dict& arrays);
+/// Never copies: the caller means to write to them.
+TensorMap to_buffers(const nb::dict& arrays);
+
+nb::object to_array(const Tensor& tensor);
+nb::dict to_arrays(const TensorMap& tensors);
+
+/// Lets other Python threads run during `work`.
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+void bind_models(nb::module_& module);
+void bind_sessions(nb::module_& module);
+
+}  // namespace intaglio::python

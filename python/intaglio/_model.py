@@ -1,0 +1,122 @@
+"""ONNX files as data, and the transforms that return new ones."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from intaglio import _core
+from intaglio._arguments import ArgumentError, checked, string, strings
+from intaglio._arrays import Array, dtype_named
+
+Path: TypeAlias = str | os.PathLike[str]
+Dimension: TypeAlias = int | str | None
+
+
+class Serializable(Protocol):
+    """An `onnx.ModelProto`."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """What a model declares about an input or an output. What it leaves open is None."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: list[Dimension] | None
+
+    @property
+    def type(self) -> str:
+        """The type as ONNX Runtime spells it, such as "tensor(float)"."""
+        name = "undefined" if self.dtype is None else self.dtype.name
+        return f"tensor({ {'float32': 'float', 'float64': 'double', 'object': 'string'}.get(name, name) })"
+
+
+def value_infos(infos: Iterable[_core.ValueInfo]) -> list[ValueInfo]:
+    return [ValueInfo(info.name, dtype_named(info.dtype), info.shape) for info in infos]
+
+
+class Model:
+    """An ONNX model. It never changes; whatever edits a model returns a new one."""
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
+
+    @property
+    def inputs(self) -> list[ValueInfo]:
+        """The inputs that must be fed."""
+        return value_infos(self._native.inputs())
+
+    @property
+    def outputs(self) -> list[ValueInfo]:
+        return value_infos(self._native.outputs())
+
+    def weights(self) -> dict[str, Array]:
+        """Copies of the initializers."""
+        return self._native.weights()
+
+    @checked
+    def save(self, path: Path) -> None:
+        """Writes the model with nothing lost. A failure leaves an existing file as it was."""
+        self._native.save(os.fspath(path))
+
+    def to_bytes(self) -> bytes:
+        return self._native.to_bytes()
+
+    def __repr__(self) -> str:
+        return f"<intaglio.Model {[i.name for i in self.inputs]} -> {[o.name for o in self.outputs]}>"
+
+
+ModelLike: TypeAlias = Model | Path | bytes | bytearray | memoryview | Serializable
+
+
+def native_model(model: ModelLike) -> _core.Model:
+    if isinstance(model, Model):
+        return model._native
+    if isinstance(model, str | os.PathLike):
+        return _core.load(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _core.load_bytes(bytes(model))
+    if hasattr(model, "SerializeToString"):
+        return _core.load_bytes(model.SerializeToString())
+    raise ArgumentError(f"a model must be a path, bytes, an onnx.ModelProto or a Model, not {type(model).__name__}")
+
+
+@checked
+def load(model: ModelLike) -> Model:
+    """Reads a model from a path, bytes or an `onnx.ModelProto`."""
+    return Model(native_model(model))
+
+
+@checked
+def load_array(path: Path) -> Array:
+    """Reads a NumPy `.npy` or an IDX file, plain or gzipped."""
+    return _core.load_array(os.fspath(path))
+
+
+@checked
+def grad(
+    model: ModelLike,
+    of: str,
+    wrt: str | Iterable[str],
+    *,
+    grad_output: str | None = None,
+    names: Iterable[str] | None = None,
+) -> Model:
+    """The model with a further output NAME.grad for each of `wrt`: the gradient of sum(`of`).
+
+    `grad_output` names a new input that weights the elements of `of`. `names` gives the outputs other names.
+    """
+    return Model(
+        _core.grad(
+            native_model(model),
+            string("of", of),
+            strings("wrt", wrt),
+            string("grad_output", grad_output or ""),
+            strings("names", names or []),
+        )
+    )

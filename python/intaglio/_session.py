@@ -1,0 +1,87 @@
+"""Running models."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from intaglio import _core
+from intaglio._arguments import ArgumentError, checked, flag, integer, named_arrays, number, string, strings
+from intaglio._arrays import Array
+from intaglio._model import ModelLike, ValueInfo, native_model, value_infos
+
+Feeds: TypeAlias = Mapping[str, Any]
+Patterns: TypeAlias = str | Mapping[str, bool]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A named rewrite. `enabled` says whether it is on by default."""
+
+    name: str
+    enabled: bool
+    mandatory: bool
+    description: str
+    aliases: tuple[str, ...]
+
+
+def patterns() -> list[Pattern]:
+    return [Pattern(p.name, p.enabled, p.mandatory, p.description, tuple(p.aliases)) for p in _core.patterns()]
+
+
+def session_options(
+    device: str, threads: int | None, patterns: Patterns, seed: int, in_place_priority: Mapping[str, float] | None
+) -> _core.SessionOptions:
+    if not isinstance(patterns, str | Mapping):
+        raise ArgumentError(f"patterns must be a level or map names to True or False, not {patterns!r}")
+    switches = {} if isinstance(patterns, str) else patterns
+    return _core.SessionOptions(
+        string("device", device),
+        0 if threads is None else integer("threads", threads, 1, 1024),
+        patterns if isinstance(patterns, str) else "default",
+        {string("a pattern's name", name): flag(name, on) for name, on in switches.items()},
+        integer("seed", seed, 0, 2**64 - 1),
+        {name: number("in_place_priority", priority) for name, priority in dict(in_place_priority or {}).items()},
+    )
+
+
+class InferenceSession:
+    """Runs a model on feeds of any shape that it allows. Any number of threads may call it at once.
+
+    `patterns` is "minimal", "default" or "all", or switches on top of the default. `in_place_priority` overrides the
+    default of 10 for nodes, by their name or their output's; at 0 a node overwrites no input.
+    """
+
+    @checked
+    def __init__(
+        self,
+        model: ModelLike,
+        *,
+        device: str = "cpu",
+        threads: int | None = None,
+        patterns: Patterns = "default",
+        seed: int = 0,
+        in_place_priority: Mapping[str, float] | None = None,
+    ) -> None:
+        options = session_options(device, threads, patterns, seed, in_place_priority)
+        self._native = _core.InferenceSession(native_model(model), options)
+
+    @checked
+    def run(self, output_names: Iterable[str] | None, input_feed: Feeds) -> list[Array]:
+        """Returns any named tensors, or with None the model's outputs, as arrays that the caller owns."""
+        names = [] if output_names is None else strings("output_names", output_names)
+        return self._native.run(names, named_arrays("the feeds", input_feed))
+
+    @checked
+    def run_into(self, outputs: Feeds, input_feed: Feeds) -> None:
+        """Writes named tensors to the caller's contiguous arrays, which must have their types and shapes."""
+        self._native.run_into(named_arrays("the outputs", outputs), named_arrays("the feeds", input_feed))
+
+    def get_inputs(self) -> list[ValueInfo]:
+        return value_infos(self._native.get_inputs())
+
+    def get_outputs(self) -> list[ValueInfo]:
+        return value_infos(self._native.get_outputs())
+
+    def report(self) -> dict[str, Any]:
+        """Describes the program that ran last."""
+        return self._native.report()

@@ -1,0 +1,102 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <random>
+#include <system_error>
+
+#include "base/text.h"
+
+namespace intaglio {
+namespace {
+
+// Below this, reading is as quick as mapping, and is safe against the file being rewritten.
+constexpr std::size_t kLeastMapped = std::size_t{16} << 20;
+
+[[noreturn]] void refuse_file(std::string_view verb, const std::filesystem::path& path, int cause = errno) {
+  fail<FileError>("cannot {} {}: {}", verb, escaped(path.string()), std::generic_category().message(cause));
+}
+
+}  // namespace
+
+Bytes Bytes::own(std::string content) {
+  auto owner = std::make_shared<const std::string>(std::move(content));
+  return {*owner, owner};
+}
+
+Bytes Bytes::of(const Tensor& tensor) {
+  return {{reinterpret_cast<const char*>(tensor.data()), tensor.bytes()}, std::make_shared<const Tensor>(tensor)};
+}
+
+Bytes read_file(const std::filesystem::path& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), &std::fclose);
+  struct stat status{};
+  if (!file || fstat(fileno(file.get()), &status) != 0) refuse_file("read", path);
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (S_ISREG(status.st_mode) && size >= kLeastMapped) {
+    // Private and writable: tensors that lie in the mapping can be changed without touching the file.
+    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fileno(file.get()), 0);
+    if (start == MAP_FAILED) refuse_file("map", path);
+    return {{static_cast<const char*>(start), size},
+            std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); })};
+  }
+  std::string content;
+  content.reserve(size);
+  std::array<char, 1 << 16> block{};
+  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+    content.append(block.data(), count);
+  }
+  if (std::ferror(file.get()) != 0) refuse_file("read", path);
+  return Bytes::own(std::move(content));
+}
+
+AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    if (exists && access(path.c_str(), W_OK) != 0) refuse();
+    draft_ = path.parent_path() / text(".intaglio-{:08x}.part", std::random_device()());
+    descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (exists && descriptor_ >= 0) fchmod(descriptor_, old.st_mode & 0777U);
+  }
+  if (descriptor_ < 0) refuse();
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) refuse();
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void AtomicFile::flush() {
+  if (!draft_.empty() && fsync(descriptor_) != 0) refuse();
+}
+
+void AtomicFile::commit() {
+  flush();
+  if (!draft_.empty() && rename(draft_.c_str(), path_.c_str()) != 0) refuse();
+  draft_.clear();
+}
+
+void AtomicFile::refuse() const { refuse_file("write", path_); }
+
+void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace intaglio

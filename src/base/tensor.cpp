@@ -1,0 +1,81 @@
+#include "intaglio/tensor.h"
+
+#include "base/element.h"
+#include "base/limits.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+namespace intaglio {
+
+std::int64_t element_count(const Shape& shape) {
+  if (shape.size() > limits::kRank) fail("a tensor of rank {} is past the limit of {}", shape.size(), limits::kRank);
+  // Sizes of 0 are counted apart, so that the strides of an empty tensor cannot overflow either.
+  std::int64_t count = 1;
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0) fail("the shape {} has a negative size", shape);
+    empty |= size == 0;
+    if (size != 0 && (__builtin_mul_overflow(count, size, &count) || count > limits::kElements)) {
+      fail("a tensor of shape {} is past the limit of {} elements", shape, limits::kElements);
+    }
+  }
+  return empty ? 0 : count;
+}
+
+Tensor::Tensor(Type type, std::shared_ptr<std::byte> data)
+    : type_(std::move(type)), size_(element_count(type_.shape)), data_(std::move(data)) {
+  if (!is_supported(type_.dtype)) refuse_dtype(type_.dtype);
+}
+
+Tensor Tensor::empty(Type type) {
+  std::shared_ptr<std::byte> memory = allocate(type.bytes());
+  return {std::move(type), std::move(memory)};
+}
+
+Tensor Tensor::zeros(Type type) {
+  Tensor result = empty(std::move(type));
+  std::fill_n(result.data(), result.bytes(), std::byte{0});
+  return result;
+}
+
+Tensor Tensor::borrow(Type type, const void* data, const std::shared_ptr<const void>& owner) {
+  Tensor result(std::move(type), {owner, static_cast<std::byte*>(const_cast<void*>(data))});
+  const bool aligned = data && reinterpret_cast<std::uintptr_t>(data) % size_of(result.dtype()) == 0;
+  return aligned ? result : result.clone();
+}
+
+Tensor Tensor::clone() const {
+  Tensor result = empty(type_);
+  std::copy_n(data(), bytes(), result.data());
+  return result;
+}
+
+Tensor Tensor::reshape(Shape shape) const {
+  if (element_count(shape) != size_) fail<InputError>("cannot reshape {} to {}", type_.shape, shape);
+  return {Type{dtype(), std::move(shape)}, data_};
+}
+
+Tensor Tensor::cast(DType dtype) const {
+  if (dtype == type_.dtype) return *this;
+  Tensor result = empty({dtype, shape()});
+  visit_dtype(type_.dtype, [&]<class From>(From) {
+    visit_dtype(dtype, [&]<class To>(To) {
+      const auto* source = reinterpret_cast<const From*>(data());
+      std::transform(source, source + size_, reinterpret_cast<To*>(result.data()),
+                     [](From value) { return convert<To>(value); });
+    });
+  });
+  return result;
+}
+
+void Tensor::expect_dtype(DType expected) const {
+  if (dtype() != expected) fail<InputError>("a tensor of {} cannot be read as {}", dtype(), expected);
+}
+
+void Tensor::expect_size(std::size_t expected) const {
+  if (static_cast<std::size_t>(size_) != expected) {
+    fail<InputError>("a tensor of shape {} has {} elements, not {}", shape(), size_, expected);
+  }
+}
+
+}  // namespace intaglio

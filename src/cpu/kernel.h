@@ -1,0 +1,67 @@
+// What the back end makes of a plan's steps: kernels in which all but the addresses is settled.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "base/thread_pool.h"
+#include "cpu/target.h"
+#include "plan/plan.h"
+
+namespace intaglio::cpu {
+
+/// Where an access starts.
+struct Address {
+  Address() = default;
+  explicit Address(const Access& access)
+      : buffer(access.buffer), bytes(access.layout.offset * static_cast<std::int64_t>(size_of(access.dtype))) {}
+
+  int buffer = kNone;
+  std::int64_t bytes = 0;
+};
+
+/// The memory and the threads of one running call.
+struct Frame {
+  std::span<std::byte* const> buffers;
+  std::byte* scratch;
+  ThreadPool& pool;
+
+  template <class T = std::byte>
+  T* at(Address address) const {
+    return reinterpret_cast<T*>(buffers[address.buffer] + address.bytes);
+  }
+};
+
+struct Kernel {
+  std::function<void(const Frame&)> run;
+  std::size_t scratch_bytes = 0;
+};
+
+struct Machine {
+  Target target;
+  int threads;
+};
+
+/// Calls `work(begin, end)` on stretches of at most `grain` items, in parallel.
+template <class Work>
+void for_stretches(ThreadPool& pool, std::int64_t items, std::int64_t grain, const Work& work) {
+  pool.for_each((items + grain - 1) / grain,
+                [&](std::int64_t task, int) { work(task * grain, std::min((task + 1) * grain, items)); });
+}
+
+/// Elements of light work that are worth a task.
+inline constexpr std::int64_t kGrain = 1 << 14;
+
+Kernel compile_region(const Step& step, const Machine& machine);
+Kernel compile_product(const Step& step, const Machine& machine);
+/// For pad, concat and overlap_add.
+Kernel compile_placement(const Step& step, const Machine& machine);
+Kernel compile_gather(const Step& step, const Machine& machine);
+Kernel compile_scatter(const Step& step, const Machine& machine);
+Kernel compile_require(const Step& step, const Machine& machine);
+Kernel compile_random(const Step& step, const Machine& machine);
+/// For max_pool and its gradient.
+Kernel compile_pooling(const Step& step, const Machine& machine);
+Kernel compile_update(const Step& step, const Machine& machine);
+
+}  // namespace intaglio::cpu

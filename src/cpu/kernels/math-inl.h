@@ -1,0 +1,116 @@
+// Elementary functions, right for every float, special values included. Highway's own are not, outside their range.
+#if defined(INTAGLIO_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INTAGLIO_MATH_INL_H
+#undef INTAGLIO_MATH_INL_H
+#else
+#define INTAGLIO_MATH_INL_H
+#endif
+
+#include "cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace intaglio::cpu::HWY_NAMESPACE::math {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
+inline constexpr float kLn2High = 0.693359375F;
+inline constexpr float kLn2Low = -2.12194440e-4F;
+
+/// The coefficients run from the highest power down.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float leading, Rest... rest) {
+  Vector sum = splat(leading);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+// These let NaN through.
+HWY_INLINE Vector at_most(Vector x, float bound) { return hn::IfThenElse(hn::Gt(x, splat(bound)), splat(bound), x); }
+HWY_INLINE Vector at_least(Vector x, float bound) { return hn::IfThenElse(hn::Lt(x, splat(bound)), splat(bound), x); }
+
+HWY_INLINE Vector power_of_two(IntegerVector exponent) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(Integers(), 127))));
+}
+
+/// Splits x into n ln 2 + r, and returns exp(r) - 1.
+HWY_INLINE Vector reduce_exponential(Vector x, IntegerVector& n) {
+  const Vector rounder = splat(0x1.8p23F);  // adding it leaves the nearest integer in the low bits
+  const Vector shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+  n = hn::Sub(hn::BitCast(Integers(), shifted), hn::BitCast(Integers(), rounder));
+  const Vector whole = hn::Sub(shifted, rounder);
+  const Vector r = hn::NegMulAdd(whole, splat(kLn2Low), hn::NegMulAdd(whole, splat(kLn2High), x));
+  return hn::MulAdd(hn::Mul(r, r), polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F), r);
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  // What vanishes is masked, because a multiplication that underflows is very slow on some processors.
+  const auto vanishes = hn::Lt(x, splat(-104));
+  IntegerVector n;
+  const Vector rise = reduce_exponential(hn::IfThenZeroElse(vanishes, at_most(x, 89)), n);
+  const IntegerVector half = hn::ShiftRight<1>(n);  // 2^n itself may be out of range
+  const Vector scale = power_of_two(half);
+  return hn::IfThenZeroElse(vanishes, hn::Mul(hn::MulAdd(rise, scale, scale), power_of_two(hn::Sub(n, half))));
+}
+
+HWY_INLINE Vector expm1(Vector x) {
+  IntegerVector n;
+  const Vector rise = reduce_exponential(at_least(at_most(x, 89), -20), n);
+  const Vector half_scale = power_of_two(hn::Sub(n, hn::Set(Integers(), 1)));
+  const Vector half = hn::MulAdd(half_scale, rise, hn::Sub(half_scale, splat(0.5F)));
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0x1p-30F)), x, hn::Add(half, half));
+}
+
+HWY_INLINE Vector log(Vector x) {
+  const auto subnormal = hn::Lt(x, splat(std::numeric_limits<float>::min()));
+  const Vector normal = hn::IfThenElse(subnormal, hn::Mul(hn::Abs(x), splat(0x1p23F)), x);
+  // normal = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  const IntegerVector bits = hn::BitCast(Integers(), hn::Abs(normal));
+  const IntegerVector n = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(Integers(), 0x3F3504F3)));
+  const Vector f = hn::Sub(hn::BitCast(Floats(), hn::Sub(bits, hn::ShiftLeft<23>(n))), splat(1));
+  const Vector whole = hn::Sub(hn::ConvertTo(Floats(), n), hn::IfThenElseZero(subnormal, splat(23)));
+  // log(1 + f) = 2 atanh(s), and 2 s = f - s f.
+  const Vector s = hn::Div(f, hn::Add(f, splat(2)));
+  const Vector z = hn::Mul(s, s);
+  const Vector near_one =
+      hn::NegMulAdd(s, hn::NegMulAdd(z, polynomial(z, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3), f), f);
+  const Vector result = hn::MulAdd(whole, splat(kLn2High), hn::MulAdd(whole, splat(kLn2Low), near_one));
+  const Vector special =
+      hn::IfThenElse(hn::Eq(x, splat(0)), splat(-kInfinity),
+                     hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numeric_limits<float>::quiet_NaN()), x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(kInfinity))), result, special);
+}
+
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector sum = hn::Add(x, splat(1));
+  const Vector lost = hn::Div(hn::Sub(x, hn::Sub(sum, splat(1))), sum);  // what rounding the sum took from its log
+  return hn::Add(log(sum), hn::IfThenZeroElse(hn::IsNaN(lost), lost));
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = at_most(hn::Abs(x), 10);
+  const Vector rise = expm1(hn::Add(size, size));
+  return hn::CopySignToAbs(hn::Div(rise, hn::Add(rise, splat(2))), x);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Gt(x, splat(0)), splat(1), small), hn::Add(small, splat(1)));
+}
+
+/// The polynomials are fits of erf(x) / x below 1, and of log(1 - erf(x)) from 1 to 4.
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = at_most(hn::Abs(x), 4);
+  const Vector low = hn::Mul(size, polynomial(hn::Mul(size, size), 7.87587487e-05F, -0.00080168643F, 0.00518908724F,
+                                              -0.0268542115F, 0.112835944F, -0.37612626F, 1.12837911F));
+  const Vector high =
+      hn::Sub(splat(1), exp(polynomial(hn::Sub(size, splat(1)), 0.000152217952F, -0.00169795868F, 0.0097147692F,
+                                       -0.0413939953F, -0.843146682F, -2.63896394F, -1.84960556F)));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(1)), low, high), x);
+}
+
+}  // namespace intaglio::cpu::HWY_NAMESPACE::math
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,39 @@
+// Any matmul, seen as a batch of matrix products whose rows, columns and depth may each stand for several axes.
+#pragma once
+
+#include "cpu/kernel.h"
+#include "ir/matmul.h"
+
+namespace intaglio::cpu {
+
+enum Side : std::uint8_t { kA, kB, kC };
+
+/// Axes that count as one index.
+class AxisGroup {
+ public:
+  /// Adds an axis as the innermost.
+  void add(const ProductAxis& axis);
+
+  std::int64_t size() const { return size_; }
+  /// The stride from each index to the next, if it never varies.
+  std::optional<std::int64_t> even_stride(Side side) const;
+  /// Fills `offsets` for the indices from `first` on, and returns it.
+  std::span<const std::int64_t> offsets(Side side, std::int64_t first, std::span<std::int64_t> offsets) const;
+  std::int64_t offset(Side side, std::int64_t index) const;
+
+ private:
+  std::vector<ProductAxis> axes_;
+  std::int64_t size_ = 1;
+};
+
+/// The columns lie densely in the result; the operands change places if that takes it.
+struct ProductShape {
+  explicit ProductShape(const Step& step);
+
+  std::array<Address, 3> addresses;
+  AxisGroup batch, rows, columns, depth;
+  /// Whether the columns also index A, at a stride of 1.
+  bool is_channelwise = false;
+};
+
+}  // namespace intaglio::cpu

@@ -1,0 +1,252 @@
+// Compiles a region to a tile program: picks the kernels, and gives each value a slot.
+#include "base/memory.h"
+#include "cpu/tile_program.h"
+#include "ir/op.h"
+
+namespace intaglio::cpu {
+namespace {
+
+/// Live registers and streams should stay in the first-level cache.
+constexpr std::int64_t kSmallRegion = 12;
+constexpr std::int64_t kLargeTile = 1024;
+constexpr std::int64_t kSmallTile = 512;
+
+bool is_reduction(const Region::Instruction& instruction) { return instruction.op->kind == Kind::Reduction; }
+
+class RegionCompiler {
+ public:
+  RegionCompiler(const Step& step, const Machine& machine)
+      : step_(step),
+        code_(step.region.code),
+        vector_(vector_instructions(machine.target)),
+        uses_(code_.size()),
+        slots_(code_.size()) {
+    count_uses();
+    program_.tiling = tile(step.region.shape, streams(), std::ssize(code_) <= kSmallRegion ? kLargeTile : kSmallTile,
+                           std::ssize(code_), machine.threads);
+  }
+
+  TileProgram compile() && {
+    for (int value = 0; value < std::ssize(code_); ++value) {
+      if (code_[value].op == &op::Full) {
+        slots_[value] = {new_register(value, kUniformElements), 0};
+        const Tensor number = Tensor::scalar(code_[value].number).cast(lane(value));
+        program_.constants.emplace_back(slots_[value].slot, number);
+      } else if (code_[value].op == &op::Input) {
+        load(value);
+      } else if (is_reduction(code_[value])) {
+        reduce(value);
+      } else if (!is_fused_product(value)) {
+        compute(value);
+      }
+    }
+    // Stores come last, because an output may overwrite an input.
+    for (std::size_t output = 0; output < step_.outputs.size(); ++output) {
+      const int value = step_.region.results[output];
+      const auto stream = static_cast<int>(step_.inputs.size() + output);
+      if (is_reduction(code_[value]) || slots_[value].slot == stream) continue;
+      program_.code.push_back(strided(store_function(code_[value].dtype), stream, {stream}, slots_[value]));
+    }
+    return std::move(program_);
+  }
+
+ private:
+  DType lane(int value) const { return lane_type(code_[value].dtype); }
+
+  void count_uses() {
+    reader_.resize(code_.size(), kNone);
+    for (int value = 0; value < std::ssize(code_); ++value) {
+      for (const int operand : code_[value].operands) {
+        if (operand == kNone || code_[value].op == &op::Input) continue;
+        ++uses_[operand];
+        reader_[operand] = value;
+      }
+    }
+    for (const int value : step_.region.results) ++uses_[value];
+    uses_left_ = uses_;
+  }
+
+  std::vector<Stream> streams() {
+    std::vector<Stream> all;
+    const auto add = [&](const Access& access, bool holds_totals) {
+      all.push_back({access.layout.strides, holds_totals ? element_count(access.layout.shape) : 0});
+      program_.addresses.emplace_back(access);
+      program_.element_bytes.push_back(
+          static_cast<std::int64_t>(size_of(holds_totals ? lane_type(access.dtype) : access.dtype)));
+    };
+    for (const Access& input : step_.inputs) add(input, false);
+    for (std::size_t i = 0; i < step_.outputs.size(); ++i)
+      add(step_.outputs[i], is_reduction(code_[step_.region.results[i]]));
+    return all;
+  }
+
+  /// A product whose only use is a sum becomes part of that sum's instruction.
+  bool is_fused_product(int value) const {
+    if (code_[value].op != &op::Mul || code_[value].dtype != DType::Float32 || uses_[value] != 1 ||
+        reader_[value] == kNone) {
+      return false;
+    }
+    const Region::Instruction& reader = code_[reader_[value]];
+    return reader.op == &op::Add && (reader.operands[0] == value || !is_fused_product(reader.operands[0]));
+  }
+
+  int new_register(int value, std::int64_t elements) {
+    auto& offsets = program_.register_offsets;
+    offsets.push_back(offsets.back() + round_up(elements * size_of(lane(value)), kAlignment));
+    return static_cast<int>(program_.addresses.size() + offsets.size() - 2);
+  }
+
+  std::int64_t tile_elements() const { return program_.tiling.tile_rows * program_.tiling.tile_columns; }
+  std::vector<int>& free_registers(int value) { return free_[size_of(lane(value)) / sizeof(double)]; }
+
+  /// A register that is free again after the value's last use.
+  TileOperand temporary(int value) {
+    std::vector<int>& free = free_registers(value);
+    if (free.empty()) free.push_back(temporaries_.emplace_back(new_register(value, tile_elements())));
+    const int slot = free.back();
+    free.pop_back();
+    return {slot};
+  }
+
+  TileOperand use(int value) {
+    if (--uses_left_[value] == 0 && contains(temporaries_, slots_[value].slot))
+      free_registers(value).push_back(slots_[value].slot);
+    return slots_[value];
+  }
+
+  /// The output itself, if its tiles are dense and nothing reads an input from memory any more. Otherwise a register.
+  TileOperand destination(int value) {
+    const auto output = std::ranges::find(step_.region.results, value);
+    const auto stream = static_cast<int>(step_.inputs.size() + (output - step_.region.results.begin()));
+    const auto awaits_input = [&](int other) {
+      return code_[other].op == &op::Input && uses_left_[other] > 0 &&
+             (other > value || slots_[other].slot < std::ssize(step_.inputs));
+    };
+    const bool is_direct = output != step_.region.results.end() && program_.tiling.is_dense(stream) &&
+                           lane(value) == code_[value].dtype &&
+                           std::ranges::none_of(range(std::ssize(code_)), awaits_input);
+    return is_direct ? TileOperand{stream} : temporary(value);
+  }
+
+  TileInstruction strided(TileFunction function, int stream, TileOperand out, TileOperand in) const {
+    return {function, out, in, in, in, program_.tiling.row_strides[stream], program_.tiling.column_strides[stream]};
+  }
+
+  TileFunction store_function(DType dtype) const {
+    return dtype == DType::Float32 ? vector_.store : scalar_store(dtype);
+  }
+
+  TileFunction elementwise_function(const Op& op, DType operands) const {
+    const TileFunction vectorised = lane_type(operands) == DType::Float32 ? vector_.elementwise(op) : nullptr;
+    return vectorised ? vectorised : scalar_elementwise(op, operands);
+  }
+
+  void load(int value) {
+    const int stream = code_[value].operands[0];
+    const DType dtype = code_[value].dtype;
+    const Tiling& tiling = program_.tiling;
+    const TileFunction function = dtype == DType::Float32 ? vector_.load : scalar_load(dtype);
+    if (tiling.is_dense(stream) && lane(value) == dtype) {
+      slots_[value] = {stream};
+    } else if (const bool uniform = tiling.is_uniform(stream); uniform || tiling.is_invariant(stream)) {
+      slots_[value] = {new_register(value, uniform ? kUniformElements : tile_elements()), uniform ? 0 : 1};
+      program_.loads.push_back({strided(function, stream, slots_[value], {stream}), uniform});
+    } else {
+      slots_[value] = temporary(value);
+      program_.code.push_back(strided(function, stream, slots_[value], {stream}));
+    }
+  }
+
+  void compute(int value) {
+    const auto [op, dtype, operands, number] = code_[value];
+    const DType from = code_[operands[op == &op::Select ? 1 : 0]].dtype;
+    std::array<int, 3> inputs = operands;
+    TileFunction function = nullptr;
+    if (op == &op::Add && (is_fused_product(operands[0]) || is_fused_product(operands[1]))) {
+      const int side = is_fused_product(operands[0]) ? 0 : 1;
+      inputs = {code_[operands[side]].operands[0], code_[operands[side]].operands[1], operands[1 - side]};
+      function = vector_.multiply_add;
+    } else if (op == &op::Cast && lane_type(from) != dtype) {
+      function = scalar_cast(lane_type(from), dtype);
+    } else {
+      function = elementwise_function(op == &op::Cast ? op::Copy : *op, from);
+    }
+    const TileOperand a = use(inputs[0]);
+    const TileOperand b = inputs[1] == kNone ? a : use(inputs[1]);
+    const TileOperand c = inputs[2] == kNone ? a : use(inputs[2]);
+    const TileOperand out = slots_[value] = destination(value);
+    program_.code.push_back({.run = function, .out = out, .a = a, .b = b, .c = c, .op = op});
+    // Narrow integers wrap after every op. Narrow floats keep their extra precision until they are stored.
+    if (is_integer(dtype) && dtype != lane(value) && op != &op::Cast && op != &op::Copy) {
+      program_.code.push_back({scalar_cast(lane(value), dtype), out, out, out, out});
+    }
+  }
+
+  void reduce(int value) {
+    const auto [op, dtype, operands, number] = code_[value];
+    TileOperand from = use(operands[0]);
+    if (from.step == 0) {
+      const TileOperand spread = temporary(value);
+      free_registers(value).push_back(spread.slot);
+      program_.code.push_back({elementwise_function(op::Copy, dtype), spread, from, from, from});
+      from = spread;
+    }
+    for (std::size_t output = 0; output < step_.outputs.size(); ++output) {
+      if (step_.region.results[output] != value) continue;
+      const auto stream = static_cast<int>(step_.inputs.size() + output);
+      TileProgram::Totals& totals = program_.totals.emplace_back(TileProgram::Totals{
+          .stream = stream,
+          .count = element_count(step_.outputs[output].layout.shape),
+          .identity = identity_of(*op, dtype).cast(lane(value)),
+          .is_contended = program_.tiling.contended[stream],
+          .fold =
+              strided(lane(value) == DType::Float32 ? vector_.reduction(*op->combine) : scalar_reduction(lane(value)),
+                      stream, {stream}, from),
+          .store = store_function(dtype)});
+      totals.fold.op = op->combine;
+      program_.code.push_back(totals.fold);
+      if (!totals.is_contended && lane(value) == dtype) continue;
+      const std::int64_t copies = totals.is_contended ? program_.tiling.chunks : 1;
+      totals.scratch_offset = program_.totals_bytes;
+      program_.totals_bytes += round_up(copies * totals.count * totals.identity.bytes(), 2 * kAlignment);
+    }
+  }
+
+  const Step& step_;
+  const std::vector<Region::Instruction>& code_;
+  const VectorInstructions& vector_;
+  TileProgram program_;
+  // For each value of the region.
+  std::vector<int> uses_;
+  std::vector<int> uses_left_;
+  std::vector<int> reader_;
+  std::vector<TileOperand> slots_;
+  std::vector<int> temporaries_;
+  /// Of 4-byte and of 8-byte lanes.
+  std::array<std::vector<int>, 2> free_;
+};
+
+/// Over no elements, all that is left to do is to give each reduction its identity.
+Kernel compile_empty_region(const Step& step) {
+  std::vector<std::pair<Address, Tensor>> results;
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    const Region::Instruction& result = step.region.code[step.region.results[i]];
+    const Shape& shape = step.outputs[i].layout.shape;
+    if (!is_reduction(result)) continue;
+    results.emplace_back(step.outputs[i], copy_of(identity_of(*result.op, result.dtype), {shape, Ints(shape.size())}));
+  }
+  return {[results](const Frame& frame) {
+    for (const auto& [address, value] : results) std::copy_n(value.data(), value.bytes(), frame.at(address));
+  }};
+}
+
+}  // namespace
+
+Kernel compile_region(const Step& step, const Machine& machine) {
+  if (element_count(step.region.shape) == 0) return compile_empty_region(step);
+  TileProgram program = RegionCompiler(step, machine).compile();
+  const std::size_t scratch_bytes = program.totals_bytes + (machine.threads * program.thread_bytes());
+  return {[program = std::move(program)](const Frame& frame) { program.run(frame); }, scratch_bytes};
+}
+
+}  // namespace intaglio::cpu

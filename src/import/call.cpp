@@ -1,0 +1,88 @@
+// What an operator can ask of the import that it is part of.
+#include "import/importer.h"
+#include "ir/evaluate.h"
+#include "model/values.h"
+
+namespace intaglio {
+
+Tensor Call::Context::known(Value value) {
+  if (known_.contains(value.id())) return known_[value.id()];
+  const std::vector<Node*> nodes = ancestors({value}, [&](const Node& node) {
+    return std::ranges::all_of(node.results(), [&](Value result) { return known_.contains(result.id()); });
+  });
+  // Shape arithmetic is evaluated here and now. Anything fed, and anything large, is for the back end.
+  constexpr std::int64_t kMostElements = 1 << 16;
+  const auto needs_running = [](const Node* node) {
+    return node->op->opaque || (!node->is(op::Constant) && node->result().size() > kMostElements);
+  };
+  if (std::ranges::any_of(nodes, needs_running)) return known_[value.id()] = settings.resolve(value);
+  for (const Node* node : nodes) {
+    Tensors inputs;
+    for (const Value input : node->inputs) inputs.push_back(known_[input.id()]);
+    int id = node->first_value_id;
+    for (Tensor& result : evaluate(*node, inputs)) known_[id++] = std::move(result);
+  }
+  return known_[value.id()];
+}
+
+Value Call::Context::random_key() {
+  if (!random_key_) random_key_ = graph.input(std::string(kRandomKey), {DType::UInt64, {}});
+  return random_key_;
+}
+
+Graph& Call::graph() const { return context_.graph; }
+
+DType Call::dtype(std::string_view name) const { return proto::dtype_numbered(integer(name)); }
+
+const std::string& Call::choice(std::string_view name, const Names& choices) const {
+  const std::string& chosen = attributes_.string(name);
+  expect(contains(choices, chosen), "the attribute {} is {}, but it must be one of {}", quote(name), quote(chosen),
+         listed(choices));
+  return chosen;
+}
+
+std::int64_t Call::axis(std::int64_t rank) const { return axis_within(integer("axis"), rank); }
+
+Tensor Call::known(std::size_t input) const {
+  expect(static_cast<bool>((*this)[input]), "input {} is missing", input);
+  return context_.known((*this)[input]);
+}
+
+std::optional<Ints> Call::known_ints(std::size_t input, std::string_view attribute) const {
+  if ((*this)[input]) return known(input).to_vector<std::int64_t>();
+  return has(attribute) ? std::optional(ints(attribute)) : std::nullopt;
+}
+
+bool Call::is_training(bool file_says) const {
+  return context_.settings.mode == Mode::AsInFile ? file_says : context_.settings.mode == Mode::Training;
+}
+
+void Call::update(std::size_t input, const std::function<Value(Value)>& next) const {
+  Value state = (*this)[input];
+  while (state.is(op::Copy) || state.is(op::Cast) || state.is(op::Barrier)) state = state.node()[0];
+  if (!state.is(op::State)) return;
+  // A layer that is used twice updates its statistics twice.
+  const std::string& name = state.node().attributes.string("name");
+  std::vector<Graph::Output>& updates = graph().updates;
+  const auto pending = std::ranges::find(updates, name, &Graph::Output::name);
+  Value& latest = pending == updates.end() ? updates.emplace_back(Graph::Output{name, state}).value : pending->value;
+  latest = cast(next(latest), state.dtype());
+}
+
+Value Call::random(const Shape& shape) const {
+  return intaglio::random(context_.random_key(), shape, context_.random_stream);
+}
+
+std::int64_t axis_within(std::int64_t axis, std::int64_t rank) {
+  expect(axis >= -rank && axis < rank, "the axis {} is out of range for rank {}", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Ints axes_within(Ints axes, std::int64_t rank) {
+  expect(std::ssize(axes) <= rank, "the axes {} are too many for rank {}", axes, rank);
+  for (std::int64_t& axis : axes) axis = axis_within(axis, rank);
+  for (const std::int64_t axis : axes) expect(std::ranges::count(axes, axis) == 1, "the axis {} is given twice", axis);
+  return axes;
+}
+
+}  // namespace intaglio

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "import/blueprint.h"
+#include "model/proto.h"
+
+namespace intaglio {
+
+/// Gives a type and a shape to each output that lacks them, as far as they can be told without running the model.
+void declare_outputs(proto::Model& model);
+
+}  // namespace intaglio

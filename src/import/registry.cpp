@@ -1,0 +1,109 @@
+#include "import/registry.h"
+
+#include <bit>
+
+#include "base/text.h"
+#include "import/ops/families.h"
+#include "model/values.h"
+
+namespace intaglio {
+namespace {
+
+std::string in_words(TypeSet types) {
+  Names names;
+  for (int number = 1; number < 64; ++number) {
+    if (types.has(static_cast<DType>(number))) names.emplace_back(name_of(static_cast<DType>(number)));
+  }
+  return names.size() == 1 ? names[0] : "one of " + joined(names);
+}
+
+}  // namespace
+
+void OperatorRegistry::add(const std::string& name, const Since& since, Definition definition, Meaning meaning) {
+  const bool is_new = operators_
+                          .try_emplace({since.domain, name, since.version},
+                                       Operator{name, since, std::move(definition), std::move(meaning)})
+                          .second;
+  if (!is_new) fail<OptionError>("the operator {} is registered for version {} already", quote(name), since.version);
+}
+
+const Operator* OperatorRegistry::find(std::string_view domain, std::string_view name, std::int64_t version) const {
+  const auto next = operators_.upper_bound({std::string(domain), std::string(name), version});
+  const Operator* found = next == operators_.begin() ? nullptr : &std::prev(next)->second;
+  return found && found->name == name && found->since.domain == domain ? found : nullptr;
+}
+
+std::vector<const Operator*> OperatorRegistry::all() const {
+  std::vector<const Operator*> result;
+  result.reserve(operators_.size());
+  for (const auto& [key, each] : operators_) result.push_back(&each);
+  return result;
+}
+
+const OperatorRegistry& builtin_operators() {
+  static const OperatorRegistry registry = [] {
+    OperatorRegistry ops;
+    add_arithmetic(ops);
+    add_activations(ops);
+    add_generators(ops);
+    add_shapes(ops);
+    add_indexing(ops);
+    add_reductions(ops);
+    add_products(ops);
+    add_pooling(ops);
+    add_normalization(ops);
+    add_resizing(ops);
+    add_graphcore(ops);
+    add_requests(ops);
+    return ops;
+  }();
+  return registry;
+}
+
+const InputRule& rule_for(const Definition& definition, std::size_t input) {
+  return definition.inputs[std::min(input, definition.inputs.size() - 1)];
+}
+
+void check_types(const Definition& definition, std::span<const DType> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == DType::Undefined) continue;
+    const InputRule& rule = rule_for(definition, i);
+    const int like = rule.types.like;
+    const TypeSet types = like < 0 ? rule.types : definition.inputs[like].types;
+    if (like >= 0 && inputs[like] != DType::Undefined && inputs[like] != inputs[i]) {
+      fail("the inputs {} and {} must have one type, but they are {} and {}", definition.inputs[like].name, rule.name,
+           inputs[like], inputs[i]);
+    }
+    if (!types.has(inputs[i])) fail("the input {} is {}, but it must be {}", rule.name, inputs[i], in_words(types));
+  }
+}
+
+DType result_type(const Definition& definition, std::span<const DType> inputs, const Attributes& attributes) {
+  if (const Attribute* given = attributes.find(definition.result_attribute)) {
+    if (const auto* number = std::get_if<std::int64_t>(given)) return proto::dtype_numbered(*number);
+    return std::holds_alternative<Tensor>(*given) ? std::get<Tensor>(*given).dtype() : DType::Undefined;
+  }
+  const auto [members, like] = definition.result;
+  if (like >= 0) return like < std::ssize(inputs) ? inputs[like] : DType::Undefined;
+  return std::has_single_bit(members) ? static_cast<DType>(std::countr_zero(members)) : DType::Undefined;
+}
+
+Attributes completed(const Definition& definition, Attributes attributes) {
+  for (const auto& [name, value] : attributes) {
+    const auto rule = std::ranges::find(definition.attributes, name, &AttributeRule::name);
+    // ONNX leaves names with two underscores to tools. Version 1 had `consumed_inputs` as a hint on most operators.
+    if (name.starts_with("__") || name == "consumed_inputs") continue;
+    if (rule == definition.attributes.end()) fail("it has no attribute {}", quote(name));
+    if (rule->value.index() != value.index()) {
+      fail("the attribute {} must be {}, not {}", quote(name), kind_of(rule->value), kind_of(value));
+    }
+  }
+  for (const auto& [name, value, absence] : definition.attributes) {
+    if (attributes.has(name) || absence == AttributeRule::Absence::IsAllowed) continue;
+    if (absence == AttributeRule::Absence::IsAnError) fail("the attribute {} is missing", quote(name));
+    attributes.set(name, value);
+  }
+  return attributes;
+}
+
+}  // namespace intaglio

@@ -1,0 +1,90 @@
+#include "ir/evaluate.h"
+
+namespace intaglio {
+namespace {
+
+/// `result[at] = op(a[i], b[j])`
+void combine(const Op& op, Tensor& result, std::int64_t at, const Tensor& a, std::int64_t i, const Tensor& b,
+             std::int64_t j) {
+  if (is_float(a.dtype())) {
+    set_real(result, at, op.real(real_at(a, i), real_at(b, j)));
+  } else {
+    set_integer(result, at, op.integer(integer_at(a, i), integer_at(b, j)));
+  }
+}
+
+Tensor evaluate_elementwise(const Node& node, const Tensors& inputs) {
+  Tensor result = Tensor::empty(node.type());
+  for (std::int64_t i = 0; i < result.size(); ++i) combine(*node.op, result, i, inputs.front(), i, inputs.back(), i);
+  return result;
+}
+
+Tensor evaluate_reduction(const Node& node, const Tensor& x) {
+  const Shape& shape = node.type().shape;
+  const DType accumulator = is_float(x.dtype()) ? DType::Float64 : x.dtype();
+  Tensor result = copy_of(identity_of(*node.op, accumulator), {shape, Ints(shape.size())});
+  std::int64_t next = 0;
+  for (const std::int64_t at : Layout{x.shape(), Layout::dense(shape).strides}.positions()) {
+    combine(*node.op->combine, result, at, result, at, x, next++);
+  }
+  return result.cast(x.dtype());
+}
+
+Tensors evaluate_composite(const Node& node, const Tensors& inputs) {
+  Graph graph;
+  graph.origin = node.origin;
+  TensorMap bindings;
+  Values operands;
+  for (const Tensor& input : inputs) {
+    const std::string name = std::to_string(operands.size());
+    bindings[name] = input;
+    operands.push_back(graph.input(name, input.type()));
+  }
+  for (const Value result : decompose(graph.add(*node.op, operands, node.attributes)))
+    graph.outputs.push_back({"", result});
+  graph.tidy();
+  return evaluate(graph, bindings);
+}
+
+Tensor bound_to(const Node& source, const TensorMap& bindings) {
+  const std::string& name = source.attributes.string("name");
+  const auto found = bindings.find(name);
+  if (found == bindings.end() || found->second.type() != source.type()) {
+    fail<InputError>("{} must be given as {}", quote(name), source.type());
+  }
+  return found->second;
+}
+
+}  // namespace
+
+Tensors evaluate(const Node& node, const Tensors& inputs) {
+  const Op& op = *node.op;
+  if (op.evaluate) return {op.evaluate(node, inputs)};
+  switch (op.kind) {
+    case Kind::Elementwise: return {evaluate_elementwise(node, inputs)};
+    case Kind::Reduction: return {evaluate_reduction(node, inputs[0])};
+    case Kind::Composite: return evaluate_composite(node, inputs);
+    case Kind::View:
+      if (const auto layout = op.view(node, Layout::dense(inputs[0].shape()))) return {copy_of(inputs[0], *layout)};
+      [[fallthrough]];
+    default: fail("{} cannot be evaluated", op.name);
+  }
+}
+
+Tensors evaluate(const Graph& graph, const TensorMap& bindings) {
+  Tensors values(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    Tensors inputs;
+    for (const Value input : node->inputs) inputs.push_back(values[input.id()]);
+    const bool is_bound = node->is(op::Input) || node->is(op::State);
+    std::ranges::move(is_bound ? Tensors{bound_to(*node, bindings)} : evaluate(*node, inputs),
+                      values.begin() + node->first_value_id);
+  }
+  Tensors results;
+  for (const auto* roots : {&graph.outputs, &graph.updates}) {
+    for (const Graph::Output& root : *roots) results.push_back(values[root.value.id()].clone());
+  }
+  return results;
+}
+
+}  // namespace intaglio

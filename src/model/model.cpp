@@ -1,0 +1,132 @@
+#include "intaglio/model.h"
+
+#include <charconv>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "model/values.h"
+
+namespace intaglio {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view external_entry(const proto::Tensor& tensor, std::string_view key) {
+  const auto found = std::ranges::find(tensor.external_data, key, &proto::Entry::key);
+  return found == tensor.external_data.end() ? std::string_view() : found->value;
+}
+
+std::size_t external_number(const proto::Tensor& tensor, std::string_view key, std::size_t otherwise) {
+  const std::string_view digits = external_entry(tensor, key);
+  if (!digits.empty() && std::from_chars(digits.begin(), digits.end(), otherwise).ec != std::errc{}) {
+    fail<FileError>("the external data of {} has the {} {}", quote(tensor.name), key, quote(digits));
+  }
+  return otherwise;
+}
+
+void attach_external_data(proto::Model& model, const fs::path& folder) {
+  std::map<fs::path, Bytes> files;
+  for (proto::Tensor* tensor : proto::all_tensors(model)) {
+    if (!tensor->is_external()) continue;
+    const fs::path location = fs::path(external_entry(*tensor, "location")).lexically_normal();
+    if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+      fail<FileError>("the data of {} must lie in the model's folder, not at {}", quote(tensor->name),
+                      quote(location.string()));
+    }
+    if (!files.contains(location)) files[location] = read_file(folder / location);
+    const Bytes& file = files[location];
+    const std::size_t offset = external_number(*tensor, "offset", 0);
+    const std::size_t length = external_number(*tensor, "length", file.view.size() - offset);
+    if (offset > file.view.size() || length > file.view.size() - offset) {
+      fail<FileError>("{} is truncated: it ends before the data of {}", escaped(location.string()),
+                      quote(tensor->name));
+    }
+    tensor->raw_data = file.part(file.view.substr(offset, length));
+  }
+}
+
+/// Moves the tensor's data to the end of `file`, and returns the new end.
+std::size_t write_external(proto::Tensor& tensor, const Bytes& data, AtomicFile& file, const fs::path& name,
+                           std::size_t end) {
+  const std::size_t offset = round_up(end, kAlignment);
+  const std::size_t length = data.view.size();
+  file.write(std::string(offset - end, '\0'));
+  file.write(data.view);
+  tensor.external_data = {
+      {{}, "location", name.string()}, {{}, "offset", std::to_string(offset)}, {{}, "length", std::to_string(length)}};
+  tensor.raw_data.reset();
+  return offset + length;
+}
+
+}  // namespace
+
+Model::Model(proto::Model content, std::string source)
+    : content_(std::make_shared<const proto::Model>(std::move(content))), source_(std::move(source)) {}
+
+std::vector<ValueInfo> Model::inputs() const {
+  std::unordered_set<std::string_view> initialized;
+  for (const proto::Tensor& tensor : content_->graph.initializers) initialized.insert(tensor.name);
+  std::vector<ValueInfo> result;
+  for (const proto::ValueInfo& input : content_->graph.inputs) {
+    if (!initialized.contains(input.name)) result.push_back(proto::decode(input));
+  }
+  return result;
+}
+
+std::vector<ValueInfo> Model::outputs() const {
+  std::vector<ValueInfo> result;
+  result.reserve(content_->graph.outputs.size());
+  for (const proto::ValueInfo& output : content_->graph.outputs) result.push_back(proto::decode(output));
+  return result;
+}
+
+TensorMap Model::weights() const {
+  TensorMap result;
+  for (const proto::Tensor& tensor : content_->graph.initializers) result[tensor.name] = proto::decode(tensor).clone();
+  return result;
+}
+
+void Model::save(const fs::path& path) const {
+  proto::Model model = *content_;
+  AtomicFile file(path);
+  const fs::path data_path = path.string() + ".data";
+  std::optional<AtomicFile> data_file;
+  std::size_t end = 0;
+  for (proto::Tensor* tensor : proto::all_tensors(model)) {
+    if (const std::optional<Bytes>& data = tensor->raw_data; data && tensor->is_external()) {
+      end = write_external(*tensor, *data, data_file ? *data_file : data_file.emplace(data_path), data_path.filename(),
+                           end);
+    }
+  }
+  file.write(proto::serialize(model));
+  file.flush();  // both files are whole before either replaces an old one
+  if (data_file) data_file->commit();
+  file.commit();
+}
+
+std::string Model::to_bytes() const {
+  proto::Model model = *content_;
+  for (proto::Tensor* tensor : proto::all_tensors(model)) {
+    if (!tensor->is_external() || !tensor->raw_data) continue;
+    tensor->data_location = 0;
+    tensor->external_data.clear();
+  }
+  return proto::serialize(model);
+}
+
+Model load(const fs::path& path) {
+  const Bytes bytes = read_file(path);
+  const std::string source = escaped(path.string());
+  return located([&] { return std::string_view(source); },
+                 [&] {
+                   proto::Model model = proto::parse(bytes);
+                   attach_external_data(model, path.parent_path());
+                   return Model(std::move(model), source);
+                 });
+}
+
+Model load_bytes(std::string bytes) {
+  return located([] { return "the model's bytes"; }, [&] { return Model(proto::parse(Bytes::own(std::move(bytes)))); });
+}
+
+}  // namespace intaglio

@@ -1,0 +1,87 @@
+#include "patterns/registry.h"
+
+#include "base/layout.h"
+#include "base/text.h"
+
+namespace intaglio {
+namespace {
+
+bool answers_to(const Pattern& pattern, const std::string& name) {
+  return pattern.name == name || contains(pattern.aliases, name);
+}
+
+void check_switch(const PatternRegistry& registry, const std::string& name, bool on) {
+  Names known;
+  for (const Pattern& pattern : registry.all()) {
+    known.push_back(pattern.name);
+    if (!answers_to(pattern, name)) continue;
+    if (on || pattern.use != Use::Mandatory) return;
+    fail<OptionError>("the pattern {} is mandatory, so it cannot be switched off",
+                      name == pattern.name ? name : text("{} ({})", name, pattern.name));
+  }
+  fail<OptionError>("there is no pattern {}. {}", quote(name), suggestion(name, known));
+}
+
+}  // namespace
+
+void PatternRegistry::add(Pattern pattern) {
+  for (const Pattern& other : patterns_) {
+    if (answers_to(other, pattern.name)) fail<OptionError>("there is a pattern {} already", quote(pattern.name));
+  }
+  patterns_.push_back(std::move(pattern));
+}
+
+const PatternRegistry& builtin_patterns() {
+  static const PatternRegistry registry = [] {
+    PatternRegistry all;
+    all.add({.name = kRemoveDeadCode, .description = "Drops what no result or update needs", .use = Use::Mandatory});
+    all.add({.name = kMergeDuplicates, .description = "Computes common subexpressions once"});
+    add_simplifications(all);
+    add_layout_patterns(all);
+    add_lowerings(all);
+    all.add({.name = kFuseElementwise,
+             .description = "Joins element-wise work and reductions into one pass over memory",
+             .phase = Phase::Planning});
+    all.add({.name = kInPlace,
+             .description = "Lets a result overwrite an input that dies there, by priority",
+             .phase = Phase::Planning});
+    return all;
+  }();
+  return registry;
+}
+
+std::vector<PatternInfo> patterns() {
+  std::vector<PatternInfo> infos;
+  for (const Pattern& pattern : builtin_patterns().all()) {
+    infos.push_back({pattern.name, pattern.description, pattern.use != Use::OffByDefault, pattern.use == Use::Mandatory,
+                     pattern.aliases});
+  }
+  return infos;
+}
+
+PatternSet::PatternSet(const Patterns& choice, const PatternRegistry& registry) {
+  const Names levels{"minimal", "default", "all"};  // each also takes the next kind of Use
+  const auto level = std::ranges::find(levels, choice.level);
+  if (level == levels.end()) {
+    fail<OptionError>("there is no pattern level {}. {}", quote(choice.level), suggestion(choice.level, levels));
+  }
+  for (const auto& [name, on] : choice.switches) check_switch(registry, name, on);
+  for (const Pattern& pattern : registry.all()) {
+    bool enabled = static_cast<int>(pattern.use) <= level - levels.begin();
+    for (const auto& [name, on] : choice.switches) enabled = answers_to(pattern, name) ? on : enabled;
+    if (enabled) enabled_.push_back(&pattern);
+  }
+}
+
+bool PatternSet::has(std::string_view name) const {
+  return std::ranges::find(enabled_, name, &Pattern::name) != enabled_.end();
+}
+
+std::vector<const Pattern*> PatternSet::of(Phase phase) const {
+  std::vector<const Pattern*> chosen = enabled_;
+  std::erase_if(chosen,
+                [&](const Pattern* pattern) { return pattern->phase != phase && pattern->phase != Phase::Always; });
+  return chosen;
+}
+
+}  // namespace intaglio

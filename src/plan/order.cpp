@@ -1,0 +1,121 @@
+// List scheduling. Of the steps that can run, one that frees as much as it takes goes first; otherwise the graph's own
+// order decides. An update waits, if it can, until it may go straight to the state.
+#include <queue>
+
+#include "plan/passes.h"
+
+namespace intaglio {
+namespace {
+
+/// Results this small count as free, so that scalars and checks never hold an update back.
+constexpr std::int64_t kNegligibleBytes = 4096;
+
+class Scheduler {
+ public:
+  explicit Scheduler(const Plan& plan) : plan_(plan), buffers_(plan.buffers.size()), steps_(plan.steps.size()) {
+    for (int step = 0; step < std::ssize(steps_); ++step) {
+      for (const Access& output : plan.steps[step].outputs) buffers_[output.buffer].writer = step;
+      for (const Access& input : plan.steps[step].inputs) {
+        BufferState& buffer = buffers_[input.buffer];
+        if (!buffer.readers.empty() && buffer.readers.back() == step) continue;
+        buffer.readers.push_back(step);
+        ++buffer.reads_left;
+        steps_[step].reads.push_back(input.buffer);
+        if (buffer.writer != kNone) ++steps_[step].inputs_missing;
+      }
+      if (plan.steps[step].is_check()) ++checks_left_;
+    }
+    for (const auto [state, value] : plan.updates) {
+      buffers_[value].state = state;
+      buffers_[state].updater = buffers_[value].writer;
+    }
+  }
+
+  std::vector<int> order() {
+    for (int step = 0; step < std::ssize(steps_); ++step) offer(step);
+    std::vector<int> result;
+    while (!ready_.empty()) {
+      const int step = ready_.top().second;
+      ready_.pop();
+      if (std::exchange(steps_[step].done, true)) continue;
+      result.push_back(step);
+      finish(step);
+    }
+    return result;
+  }
+
+ private:
+  enum class Urgency : std::uint8_t { Frees, Grows, Waits };
+  struct BufferState {
+    int writer = kNone;
+    std::vector<int> readers;
+    int reads_left = 0;
+    int state = kNone;    // for an update's value: the state that it replaces
+    int updater = kNone;  // for state: the step that makes its next value
+  };
+  struct StepState {
+    std::vector<int> reads;
+    int inputs_missing = 0;
+    bool done = false;
+  };
+
+  Urgency urgency(int step) const {
+    const std::vector<int>& reads = steps_[step].reads;
+    const auto arena_bytes = [&](int index) {
+      const Buffer& buffer = plan_.buffers[index];
+      return buffer.place == Place::Arena && buffers_[index].state == kNone ? static_cast<std::int64_t>(buffer.bytes)
+                                                                            : 0;
+    };
+    std::int64_t growth = 0;
+    for (const Access& output : plan_.steps[step].outputs) {
+      const int state = buffers_[output.buffer].state;
+      if (state != kNone && (checks_left_ > 0 || buffers_[state].reads_left > std::ranges::count(reads, state))) {
+        return Urgency::Waits;
+      }
+      growth += arena_bytes(output.buffer);
+    }
+    for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
+    return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;
+  }
+
+  /// A step is offered again whenever its urgency may have risen; it never falls.
+  void offer(int step) {
+    if (step != kNone && !steps_[step].done && steps_[step].inputs_missing == 0) ready_.emplace(urgency(step), step);
+  }
+
+  void finish(int step) {
+    for (const int input : steps_[step].reads) {
+      BufferState& buffer = buffers_[input];
+      if (--buffer.reads_left > 1) continue;
+      for (const int reader : buffer.readers) offer(reader);
+      offer(buffer.updater);
+    }
+    for (const Access& output : plan_.steps[step].outputs) {
+      for (const int reader : buffers_[output.buffer].readers) {
+        --steps_[reader].inputs_missing;
+        offer(reader);
+      }
+    }
+    if (plan_.steps[step].is_check() && --checks_left_ == 0) {
+      for (const Plan::Update& update : plan_.updates) offer(buffers_[update.state].updater);
+    }
+  }
+
+  using Offer = std::pair<Urgency, int>;
+  const Plan& plan_;
+  std::vector<BufferState> buffers_;
+  std::vector<StepState> steps_;
+  int checks_left_ = 0;
+  std::priority_queue<Offer, std::vector<Offer>, std::greater<>> ready_;
+};
+
+}  // namespace
+
+void order_steps(Plan& plan) {
+  std::vector<Step> ordered;
+  ordered.reserve(plan.steps.size());
+  for (const int step : Scheduler(plan).order()) ordered.push_back(std::move(plan.steps[step]));
+  plan.steps = std::move(ordered);
+}
+
+}  // namespace intaglio

@@ -1,0 +1,52 @@
+// The planner's passes, in the order in which `make_plan` runs them.
+#pragma once
+
+#include "ir/op.h"
+#include "plan/backend.h"
+
+namespace intaglio {
+
+/// Whether a node runs as part of a region. A `full` is no work: it is a number in the regions that read it.
+inline bool is_fusable(const Node& node) {
+  return (node.op->kind == Kind::Elementwise && !node.is(op::Full)) || node.op->kind == Kind::Reduction;
+}
+
+/// Where a value's elements are: in the storage of `base`, which is no view.
+struct Location {
+  Value base;
+  Layout layout;
+};
+
+/// Gives each reader its own copy of a short, cheap chain from a stored tensor, so that the chain is never stored.
+void duplicate_cheap_work(Graph& graph);
+
+/// Adds a copy wherever strides will not do, and wherever a root lacks storage of its own.
+void add_copies(Graph& graph, const Backend& backend);
+
+/// The location of each value, by id.
+std::vector<Location> locate_values(const Graph& graph);
+
+/// The nodes of each kernel, in an order that respects their dependencies.
+std::vector<std::vector<const Node*>> group_nodes(const Graph& graph, const std::vector<Location>& locations,
+                                                  bool fuse);
+
+/// Fills in the plan's steps, buffers and updates.
+void build_steps(Plan& plan, const std::vector<Location>& locations,
+                 const std::vector<std::vector<const Node*>>& groups);
+
+/// Orders the steps for a low peak, and so that updates can go straight to the state.
+void order_steps(Plan& plan);
+
+/// Lets updates write to the state, and outputs overwrite the inputs that die where they are made.
+void share_storage(Plan& plan, const Backend& backend, bool in_place);
+
+void pack_arena(Plan& plan);
+
+/// The first and the last step that touch a buffer. A buffer that no step writes is there from the start.
+struct Lifetime {
+  int first = kNone;
+  int last = kNone;
+};
+std::vector<Lifetime> lifetimes(const Plan& plan);
+
+}  // namespace intaglio

@@ -1,0 +1,119 @@
+// What both kinds of session have in common: the model, the store of weights and state, and the cache of programs.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "import/importer.h"
+#include "intaglio/error.h"
+#include "session/program.h"
+
+namespace intaglio {
+
+class Engine;
+
+/// The graph of one request, while it is being built.
+class Trace {
+ public:
+  Trace(Engine& engine, const TensorMap& feeds, std::function<Tensor(Value)> resolve)
+      : engine_(engine), feeds_(feeds), resolve_(std::move(resolve)) {}
+
+  Graph graph;
+
+  Importer importer(Mode mode, std::set<std::string> with_gradient = {});
+  /// A feed that the model itself may not know of, such as a loss's target.
+  Value feed(const std::string& name);
+  Value state(const std::string& name);
+
+ private:
+  Value source(const Blueprint::NamedTensor& tensor);
+
+  Engine& engine_;
+  const TensorMap& feeds_;
+  std::function<Tensor(Value)> resolve_;
+  std::map<std::string, Value> sources_;
+};
+
+/// What a call asks for. Two requests with equal `kind`, `rows` and `names` must trace alike.
+struct Request {
+  int kind = 0;
+  /// For batches that `fit` cut by itself: how many of their rows are real. The first declared size is then not
+  /// enforced.
+  std::int64_t rows = 0;
+  const Names& names;
+  /// Sets the graph's outputs and updates.
+  std::function<void(Trace&)> trace;
+  /// A name that may be fed although it is no input of the model.
+  std::string_view extra_feed;
+};
+
+class Engine {
+ public:
+  Engine(const Model& model, const SessionOptions& options);
+
+  /// With its own copy of all tensor data, so that the file may change.
+  const Model& model() const { return model_; }
+  const Blueprint& blueprint() const { return blueprint_; }
+
+  /// The initializers, by name. Those that are not in `state` are constants, which compiling may fold.
+  TensorMap initializers;
+  /// What steps read and write. Programs hold on to these tensors, so they are changed only in place.
+  TensorMap state;
+
+  /// Fills `results`: allocates them if it is empty, and otherwise writes to them. Calls may overlap.
+  void run(const Request& request, const TensorMap& feeds, std::uint64_t call_number, std::vector<Tensor>& results);
+  /// To be called after a constant has changed.
+  void forget_programs();
+  Report report() const;
+
+  /// Counts calls, for sessions that keep no count of their own.
+  std::atomic<std::uint64_t> calls = 0;
+
+ private:
+  /// A program, and all that it is specialised on.
+  struct Entry {
+    int kind = 0;
+    std::int64_t rows = 0;
+    Names names;
+    std::vector<std::pair<std::string, Type>> feeds;
+    /// The values at the cuts before it.
+    std::vector<Tensor> cuts;
+    /// Whether it only computes the value at the next cut.
+    bool is_probe = false;
+    std::shared_ptr<const Program> program;
+    double compile_seconds = 0;
+  };
+  struct Call;
+
+  std::shared_ptr<const Entry> find(const Call& call);
+  std::shared_ptr<const Entry> compile(Call& call);
+  std::shared_ptr<const Entry> remember(const Call& call, Graph graph, bool is_probe);
+  void check_feeds(const Request& request, const TensorMap& feeds) const;
+
+  Model model_;
+  Blueprint blueprint_;
+  PatternSet patterns_;
+  std::unique_ptr<Backend> backend_;
+  std::uint64_t seed_;
+
+  mutable std::mutex mutex_;
+  /// The most recently used first.
+  std::list<std::shared_ptr<const Entry>> cache_;
+  std::list<Workspace> idle_workspaces_;
+  std::shared_ptr<const Entry> last_;
+  std::int64_t compilations_ = 0;
+};
+
+/// Runs `work`; if it fails because of the model, the error gains the name of its file.
+template <class Work>
+decltype(auto) in_file_of(const Model& model, const Work& work) {
+  try {
+    return work();
+  } catch (ModelError& error) {
+    if (!model.source().empty()) error.locate(model.source());
+    throw;
+  }
+}
+
+}  // namespace intaglio

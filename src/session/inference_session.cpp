@@ -1,0 +1,55 @@
+#include "session/engine.h"
+
+namespace intaglio {
+namespace {
+
+void fetch(Engine& engine, const Names& names, const TensorMap& feeds, std::vector<Tensor>& results) {
+  const auto trace = [&names](Trace& traced) {
+    for (const Value value : traced.importer(Mode::AsInFile).values(names)) traced.graph.outputs.push_back({"", value});
+  };
+  engine.run({.names = names, .trace = trace}, feeds, engine.calls++, results);
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const std::less before;
+  return before(a.data(), b.data() + b.bytes()) && before(b.data(), a.data() + a.bytes());
+}
+
+}  // namespace
+
+InferenceSession::InferenceSession(const Model& model, const SessionOptions& options)
+    : engine_(std::make_unique<Engine>(model, options)) {
+  for (const ValueInfo& output : model.outputs()) outputs_.push_back(output.name);
+}
+
+InferenceSession::InferenceSession(InferenceSession&& other) noexcept = default;
+InferenceSession& InferenceSession::operator=(InferenceSession&& other) noexcept = default;
+InferenceSession::~InferenceSession() = default;
+
+std::vector<Tensor> InferenceSession::run(const Names& outputs, const TensorMap& feeds) const {
+  std::vector<Tensor> results;
+  fetch(*engine_, outputs.empty() ? outputs_ : outputs, feeds, results);
+  return results;
+}
+
+void InferenceSession::run_into(const TensorMap& outputs, const TensorMap& feeds) const {
+  Names names;
+  std::vector<Tensor> results;
+  TensorMap safe_feeds = feeds;
+  for (const auto& [name, buffer] : outputs) {
+    for (const Tensor& other : results) {
+      if (overlap(buffer, other)) throw InputError("the buffers of two results overlap");
+    }
+    // A result may be written before the last read of a feed that lies in the same memory.
+    for (auto& [input, feed] : safe_feeds) feed = overlap(buffer, feed) ? feed.clone() : feed;
+    names.push_back(name);
+    results.push_back(buffer);
+  }
+  fetch(*engine_, names, safe_feeds, results);
+}
+
+std::vector<ValueInfo> InferenceSession::get_inputs() const { return engine_->model().inputs(); }
+std::vector<ValueInfo> InferenceSession::get_outputs() const { return engine_->model().outputs(); }
+Report InferenceSession::report() const { return engine_->report(); }
+
+}  // namespace intaglio

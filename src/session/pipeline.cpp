@@ -1,0 +1,23 @@
+#include "session/pipeline.h"
+
+#include "patterns/driver.h"
+#include "transforms/autodiff.h"
+
+namespace intaglio {
+
+Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits) {
+  // Composites are recognised and transposes cancelled first, so that the backward pass inherits both.
+  // A tensor whose gradient is asked for stands behind a barrier, which no pattern sees through.
+  graph = rewrite(std::move(graph), patterns.of(Phase::Forward), hits);
+  graph = differentiate(std::move(graph));
+  // Lowering comes after autodiff: a composite's own derivative is more accurate than its decomposition's.
+  graph = rewrite(std::move(graph), patterns.of(Phase::Lowering), hits,
+                  [&](const Node& node) { return backend.has_kernel(node); });
+#ifndef NDEBUG
+  verify(graph);
+#endif
+  return make_plan(std::move(graph), backend,
+                   {.fuse = patterns.has(kFuseElementwise), .in_place = patterns.has(kInPlace)});
+}
+
+}  // namespace intaglio

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "intaglio/session.h"
+#include "patterns/registry.h"
+#include "plan/backend.h"
+
+namespace intaglio {
+
+/// The memory that one running call borrows. It only ever grows, so a steady call allocates nothing here.
+struct Workspace {
+  std::shared_ptr<std::byte> memory;
+  std::size_t bytes = 0;
+  std::vector<std::byte*> buffers;
+  std::vector<const Tensor*> feeds;
+  std::uint64_t random_key = 0;
+};
+
+/// A graph, compiled for feeds with certain names and types. It is immutable.
+class Program {
+ public:
+  /// With no back end, the reference evaluator runs the graph. `state` must outlive the program.
+  Program(Graph graph, const TensorMap& feeds, TensorMap& state, const PatternSet& patterns, const Backend* backend);
+
+  const Types& result_types() const { return result_types_; }
+  const Report& report() const { return report_; }
+
+  void run(const TensorMap& feeds, std::span<Tensor> results, Workspace& workspace) const;
+
+ private:
+  /// Where a buffer of the plan is, once a call has begun.
+  struct Binding {
+    enum class Base : std::uint8_t { Fixed, Arena, Feed, Result, RandomKey };
+    Base base = Base::Fixed;
+    /// A byte of the arena, or the number of the feed or the result.
+    std::size_t index = 0;
+    /// State and constants never move.
+    Tensor fixed;
+  };
+
+  void bind(const Plan& plan, const TensorMap& feeds);
+  void evaluate_reference(const TensorMap& feeds, std::span<Tensor> results, std::uint64_t random_key) const;
+
+  TensorMap& state_;
+  Types result_types_;
+  Report report_;
+  std::vector<Binding> bindings_;
+  std::unique_ptr<Executable> executable_;
+  Graph reference_graph_;
+};
+
+}  // namespace intaglio

@@ -1,0 +1,101 @@
+#include "train/edits.h"
+
+#include "base/element.h"
+#include "import/registry.h"
+#include "model/values.h"
+
+namespace intaglio {
+namespace {
+
+bool is_standard(const proto::Node& node, std::string_view type) {
+  return node.op_type == type && proto::canonical_domain(node.domain).empty();
+}
+
+void set_attribute(proto::Node& node, const std::string& name, std::int64_t value) {
+  std::erase_if(node.attributes, [&](const proto::Attribute& attribute) { return attribute.name == name; });
+  node.attributes.push_back(proto::encode(name, value));
+}
+
+bool has_nonzero(const proto::Node& node, std::string_view name) {
+  const auto found = std::ranges::find(node.attributes, name, &proto::Attribute::name);
+  return found != node.attributes.end() && found->i != 0;
+}
+
+using Uses = std::vector<std::pair<proto::Node*, std::size_t>>;
+
+/// The places where each tensor is an operator's data or statistic. Those whose gradient the model asks for are left
+/// out.
+std::map<std::string, Uses> uses_as_weight(proto::Model& model) {
+  std::map<std::string, Uses> uses;
+  Names with_gradient;
+  for (proto::Node& node : model.graph.nodes) {
+    if (node.domain == proto::kOwnDomain)
+      with_gradient.insert(with_gradient.end(), node.inputs.begin(), node.inputs.end());
+    const Operator* op = builtin_operators().find(proto::canonical_domain(node.domain), node.op_type,
+                                                  proto::opset_version(model, node.domain));
+    for (std::size_t i = 0; op && !op->definition.inputs.empty() && i < node.inputs.size(); ++i) {
+      if (rule_for(op->definition, i).role != Role::Setting) uses[node.inputs[i]].emplace_back(&node, i);
+    }
+  }
+  for (const std::string& name : with_gradient) uses.erase(name);
+  return uses;
+}
+
+}  // namespace
+
+Untied untie(proto::Model& model) {
+  std::map<std::string, Uses> uses = uses_as_weight(model);
+  const Names names = proto::tensor_names(model.graph);
+  std::unordered_set<std::string> taken(names.begin(), names.end());
+  Untied untied;
+  for (const proto::Tensor& shared : std::vector(model.graph.initializers)) {
+    if (uses[shared.name].size() < 2 || shared.dims.empty() || !is_float(proto::dtype_numbered(shared.data_type)) ||
+        !is_uniform(proto::decode(shared))) {
+      continue;
+    }
+    bool is_first = true;
+    for (const auto& [node, input] : uses[shared.name]) {
+      // An exporter's Identity still has the name that the weight had.
+      const bool is_alias = is_standard(*node, "Identity") && node->outputs.size() == 1;
+      if (!is_alias && std::exchange(is_first, false)) continue;
+      proto::Tensor own = shared;
+      own.name = node->inputs[input] =
+          is_alias ? std::exchange(node->outputs, {})[0] : proto::fresh_name(shared.name, taken);
+      untied[own.name] = shared.name;
+      proto::add_initializer(model, std::move(own));
+    }
+  }
+  std::erase_if(model.graph.nodes, [&](const proto::Node& node) {
+    return node.outputs.empty() && node.inputs.size() == 1 && untied.contains(node.inputs[0]);
+  });
+  return untied;
+}
+
+void switch_to_inference(proto::Model& model) {
+  const std::int64_t opset = proto::opset_version(model, "");
+  std::unordered_set<std::string> needed;
+  for (const proto::ValueInfo& output : model.graph.outputs) needed.insert(output.name);
+  for (const proto::Node& node : model.graph.nodes) needed.insert(node.inputs.begin(), node.inputs.end());
+  needed.erase("");
+
+  std::vector<proto::Node> nodes;
+  for (proto::Node& node : model.graph.nodes) {
+    const bool is_batch_norm = is_standard(node, "BatchNormalization");
+    if (opset < 7 && (is_batch_norm || is_standard(node, "Dropout"))) set_attribute(node, "is_test", 1);
+    if (is_standard(node, "Dropout") && node.inputs.size() > 2) node.inputs.resize(2);
+    if (is_batch_norm && has_nonzero(node, "training_mode")) set_attribute(node, "training_mode", 0);
+    // In inference, the statistics come out as they went in.
+    for (std::size_t i = 1; is_batch_norm && i < node.outputs.size(); ++i) {
+      if (!needed.contains(node.outputs[i])) continue;
+      proto::Node& identity = nodes.emplace_back();
+      identity.op_type = "Identity";
+      identity.inputs = {node.inputs[i % 2 == 1 ? 3 : 4]};
+      identity.outputs = {node.outputs[i]};
+    }
+    if (is_batch_norm) node.outputs.resize(1);
+    nodes.push_back(std::move(node));
+  }
+  model.graph.nodes = std::move(nodes);
+}
+
+}  // namespace intaglio

@@ -1,0 +1,140 @@
+#include "train/weights.h"
+
+#include <ranges>
+
+#include "base/element.h"
+#include "base/text.h"
+#include "import/registry.h"
+#include "model/values.h"
+
+namespace intaglio {
+namespace {
+
+struct Usage {
+  /// Along any path, or along one that has only data, and no operand that configures an operator.
+  bool reaches_loss = false;
+  bool reaches_loss_as_data = false;
+  bool is_statistic = false;
+};
+
+std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss) {
+  std::vector<Usage> usages(blueprint.tensors().size());
+  usages[blueprint.at(loss.prediction)] = {true, true};
+  if (const int target = blueprint.find(loss.target); target != Blueprint::kAbsent) usages[target].reaches_loss = true;
+  for (const Blueprint::Operation& operation : blueprint.operations() | std::views::reverse) {
+    Usage passed;
+    for (const int output : operation.outputs) {
+      if (output == Blueprint::kAbsent) continue;
+      const DType dtype = blueprint.tensors()[output].dtype;
+      passed.reaches_loss |= usages[output].reaches_loss;
+      passed.reaches_loss_as_data |=
+          usages[output].reaches_loss_as_data && (dtype == DType::Undefined || is_float(dtype));
+      passed.is_statistic |=
+          usages[output].is_statistic && (operation.op->name == "Identity" || operation.op->name == "Cast");
+    }
+    for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
+      if (operation.inputs[i] == Blueprint::kAbsent) continue;
+      const Role role = rule_for(operation.op->definition, i).role;
+      Usage& usage = usages[operation.inputs[i]];
+      usage.reaches_loss |= passed.reaches_loss;
+      usage.reaches_loss_as_data |= passed.reaches_loss_as_data && role == Role::Data;
+      usage.is_statistic |= passed.is_statistic || role == Role::Statistic;
+    }
+  }
+  return usages;
+}
+
+/// For the tensors of which PyTorch's exporter recorded it, whether they are parameters.
+std::map<std::string, bool> recorded_parameters(const proto::Graph& graph) {
+  std::map<std::string, bool> recorded;
+  for (const auto* list : {&graph.inputs, &graph.value_info}) {
+    for (const proto::ValueInfo& info : *list) {
+      const auto kind =
+          std::ranges::find(info.metadata, "pkg.torch.export.graph_signature.InputSpec.kind", &proto::Entry::key);
+      if (kind != info.metadata.end()) recorded[info.name] = kind->value == "PARAMETER";
+    }
+  }
+  return recorded;
+}
+
+/// Masks hold infinities, or the lowest number of their type.
+bool is_mask(const Tensor& tensor) {
+  const double extreme = tensor.dtype() == DType::Float16 ? -65504 : -3e38;
+  if (tensor.dtype() == DType::Float32)
+    return std::ranges::any_of(tensor.values<float>(), [&](float value) { return value <= extreme; });
+  return std::ranges::any_of(tensor.to_vector<double>(), [&](double value) { return value <= extreme; });
+}
+
+/// Why a floating-point initializer is not trained by default, or nothing.
+std::string_view why_constant(const Tensor& tensor, const Usage& usage, std::optional<bool> is_parameter) {
+  if (!usage.reaches_loss) return "it cannot reach the loss";
+  if (!usage.reaches_loss_as_data) return "it configures an operator";
+  if (is_parameter) return *is_parameter ? "" : "the exporter recorded that it is no parameter";
+  if (tensor.shape().empty()) return "it is a rank-0 scalar";
+  return is_mask(tensor) ? "it is a mask" : "";
+}
+
+class Globs {
+ public:
+  Globs(std::string_view option, const Names& globs, const Names& names, const Untied& untied)
+      : globs_(globs), untied_(untied) {
+    for (const std::string& glob : globs) {
+      if (std::ranges::any_of(names, [&](const std::string& name) { return matches(glob, name); })) continue;
+      fail<OptionError>("{}: {} matches no initializer. {}", option, quote(glob), suggestion(glob, names));
+    }
+  }
+
+  bool match(const std::string& name) const {
+    return std::ranges::any_of(globs_, [&](const std::string& glob) { return matches(glob, name); });
+  }
+
+ private:
+  bool matches(const std::string& glob, const std::string& name) const {
+    return matches_glob(glob, name) || (untied_.contains(name) && matches_glob(glob, untied_.at(name)));
+  }
+
+  Names globs_;
+  const Untied& untied_;
+};
+
+}  // namespace
+
+WeightChoice choose_weights(const Model& model, const Blueprint& blueprint, const TensorMap& initializers,
+                            const TrainingOptions& options, const Untied& untied) {
+  Names names;
+  for (const proto::Tensor& tensor : model.content().graph.initializers) names.push_back(tensor.name);
+  const Globs trainable("trainable", options.trainable.value_or(Names()), names, untied);
+  const Globs freeze("freeze", options.freeze, names, untied);
+  const std::vector<Usage> usages = usage_of_tensors(blueprint, options.loss);
+  const std::map<std::string, bool> recorded = recorded_parameters(model.content().graph);
+
+  WeightChoice choice;
+  const auto why_frozen = [&](const std::string& name) -> std::string_view {
+    const Tensor& tensor = initializers.at(name);
+    const Usage& usage = usages[blueprint.at(name)];
+    if (!is_float(tensor.dtype())) return "it is not floating-point";
+    if (usage.is_statistic) {
+      choice.statistics.push_back(name);
+      return "it is a running statistic";
+    }
+    if (freeze.match(name)) return "it matches `freeze`";
+    if (options.trainable && !trainable.match(name)) return "it does not match `trainable`";
+    if (options.trainable) return usage.reaches_loss ? "" : "it cannot reach the loss";
+    return why_constant(tensor, usage, recorded.contains(name) ? std::optional(recorded.at(name)) : std::nullopt);
+  };
+  Names reasons;
+  for (const std::string& name : names) {
+    if (const std::string_view reason = why_frozen(name); reason.empty()) {
+      choice.trainable.push_back(name);
+    } else {
+      choice.frozen[name] = reason;
+      if (reasons.size() < 4) reasons.push_back(text("{} is frozen because {}", quote(name), reason));
+    }
+  }
+  if (choice.trainable.empty())
+    fail<OptionError>("there is nothing to train: {}",
+                      names.empty() ? "the model has no initializers" : joined(reasons, "; "));
+  return choice;
+}
+
+}  // namespace intaglio
