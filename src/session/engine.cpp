@@ -179,7 +179,10 @@ std::shared_ptr<const Engine::Entry> Engine::compile(Call& call) {
     call.request.trace(trace);
   } catch (ModelError& error) {
     for (const ValueInfo& input : model_.inputs()) {
-      if (call.feeds.contains(input.name)) error.advise(fed_as(input, call.feeds.at(input.name)));
+      const auto feed = call.feeds.find(input.name);
+      if (feed == call.feeds.end()) continue;
+      const Shape& shape = feed->second.shape();
+      if (input.shape != Dimensions(shape.begin(), shape.end())) error.advise(fed_as(input, feed->second));
     }
     throw;
   }

@@ -60,8 +60,9 @@ Objective cross_entropy_loss(const Loss& loss, Value scores, Value target) {
                    text("the label {{}} in {} is out of range: {} has {} classes", quote(loss.target),
                         quote(loss.prediction), classes));
   const Value losses = select(ignored, 0, cross_entropy(logits, labels));
-  const Value count = sum_all(cast(!ignored, losses.dtype()));
-  const Value is_right = equal(index_of(logits, reduce_max(logits, {1}), 1), labels) & !ignored;
+  const Value counts = logical_not(ignored);
+  const Value count = sum_all(cast(counts, losses.dtype()));
+  const Value is_right = equal(index_of(logits, reduce_max(logits, {1}), 1), labels) & counts;
   return {sum_all(losses) / maximum(count, 1), count, sum_all(cast(is_right, losses.dtype()))};
 }
 

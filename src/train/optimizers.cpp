@@ -13,14 +13,14 @@ Values sgd_scalars(OptimizerScalars& in) {
   using enum update::Sgd::Scalar;
   const Value momentum = in.setting("momentum");
   const Value moves = momentum > 0;
-  const Value looks_ahead = in.setting("nesterov") > 0;
+  const Value takes_gradient = (in.setting("nesterov") > 0) | equal(momentum, 0);
   Values out(kScalars);
   out[kRate] = in.setting("lr");
   out[kDecay] = in.setting("weight_decay");
   out[kMomentum] = select(moves, momentum, 1);
   out[kIntake] = select(moves, select(in.counter > 0, 1 - in.setting("dampening"), 1), 0);
-  out[kVelocityShare] = select(looks_ahead | !moves, momentum, 1);
-  out[kGradientShare] = cast(looks_ahead | !moves, DType::Float64);
+  out[kVelocityShare] = select(takes_gradient, momentum, 1);
+  out[kGradientShare] = cast(takes_gradient, DType::Float64);
   in.counter = in.counter + cast(moves, DType::Float64);
   return out;
 }

@@ -77,14 +77,15 @@ inline Value operator>(Operand a, Operand b) { return elementwise(op::Less, b, a
 inline Value operator<=(Operand a, Operand b) { return elementwise(op::LessEqual, a, b); }
 inline Value operator>=(Operand a, Operand b) { return elementwise(op::LessEqual, b, a); }
 inline Value equal(Operand a, Operand b) { return elementwise(op::Equal, a, b); }
-inline Value operator!(Value x) { return equal(x, 0); }
+/// (`!x` asks whether the handle is unset.)
+inline Value logical_not(Value x) { return equal(x, 0); }
 inline Value pow(Operand a, Operand b) { return elementwise(op::Pow, a, b); }
 inline Value maximum(Operand a, Operand b) { return elementwise(op::Max, a, b); }
 inline Value minimum(Operand a, Operand b) { return elementwise(op::Min, a, b); }
 /// The remainder with the sign of `a`.
 inline Value rem(Operand a, Operand b) { return elementwise(op::Rem, a, b); }
 inline Value square(Value x) { return x * x; }
-inline Value is_nan(Value x) { return !equal(x, x); }
+inline Value is_nan(Value x) { return logical_not(equal(x, x)); }
 Value select(Value condition, Operand a, Operand b);
 
 Value cast(Value x, DType dtype);

@@ -45,7 +45,7 @@ void add_four_rules(OperatorRegistry& ops) {
   add("Sub", [](Value a, Value b) { return a - b; });
   add("Mul", [](Value a, Value b) { return a * b; });
   add("Div", [](Value a, Value b) {
-    return a / (is_float(b.dtype()) ? b : require(b, !equal(b, 0), "integer division by {}"));
+    return a / (is_float(b.dtype()) ? b : require(b, logical_not(equal(b, 0)), "integer division by {}"));
   });
 }
 
@@ -138,7 +138,7 @@ void add_logic(OperatorRegistry& ops) {
     add_binary(ops, name, {{1, kBool}, {7, kBool}}, function);
     add_binary(ops, std::string("Bitwise") + name, {{18, kIntegers}}, function);
   }
-  ops.add("Not", since(1), {.inputs = {{"X", kBool}}}, [](const Call& call) { return !call[0]; });
+  ops.add("Not", since(1), {.inputs = {{"X", kBool}}}, [](const Call& call) { return logical_not(call[0]); });
   ops.add("BitwiseNot", since(18), {.inputs = {{"X", kIntegers}}}, [](const Call& call) { return -call[0] - 1; });
   ops.add("BitShift", since(11),
           {.inputs = {{"X", kIntegers}, {"Y", like(0)}}, .attributes = {required("direction", "")}},
