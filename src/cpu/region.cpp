@@ -10,6 +10,8 @@ namespace {
 constexpr std::int64_t kSmallRegion = 12;
 constexpr std::int64_t kLargeTile = 1024;
 constexpr std::int64_t kSmallTile = 512;
+/// Smaller regions tend to find their tensors in cache.
+constexpr std::int64_t kLeastPrefetched = 1 << 17;
 
 bool is_reduction(const Region::Instruction& instruction) { return instruction.op->kind == Kind::Reduction; }
 
@@ -19,9 +21,12 @@ class RegionCompiler {
       : step_(step),
         code_(step.region.code),
         vector_(vector_instructions(machine.target)),
-        uses_(code_.size()),
+        uses_left_(code_.size()),
+        inner_side_(code_.size(), kNone),
+        is_inner_(code_.size()),
         slots_(code_.size()) {
     count_uses();
+    find_compounds();
     program_.tiling = tile(step.region.shape, streams(), std::ssize(code_) <= kSmallRegion ? kLargeTile : kSmallTile,
                            std::ssize(code_), machine.threads);
   }
@@ -36,7 +41,7 @@ class RegionCompiler {
         load(value);
       } else if (is_reduction(code_[value])) {
         reduce(value);
-      } else if (!is_fused_product(value)) {
+      } else if (!is_inner_[value]) {
         compute(value);
       }
     }
@@ -47,6 +52,7 @@ class RegionCompiler {
       if (is_reduction(code_[value]) || slots_[value].slot == stream) continue;
       program_.code.push_back(strided(store_function(code_[value].dtype), stream, {stream}, slots_[value]));
     }
+    if (element_count(step_.region.shape) >= kLeastPrefetched) plan_prefetches();
     return std::move(program_);
   }
 
@@ -54,16 +60,12 @@ class RegionCompiler {
   DType lane(int value) const { return lane_type(code_[value].dtype); }
 
   void count_uses() {
-    reader_.resize(code_.size(), kNone);
-    for (int value = 0; value < std::ssize(code_); ++value) {
-      for (const int operand : code_[value].operands) {
-        if (operand == kNone || code_[value].op == &op::Input) continue;
-        ++uses_[operand];
-        reader_[operand] = value;
+    for (const Region::Instruction& instruction : code_) {
+      for (const int operand : instruction.operands) {
+        if (operand != kNone && instruction.op != &op::Input) ++uses_left_[operand];
       }
     }
-    for (const int value : step_.region.results) ++uses_[value];
-    uses_left_ = uses_;
+    for (const int value : step_.region.results) ++uses_left_[value];
   }
 
   std::vector<Stream> streams() {
@@ -80,14 +82,35 @@ class RegionCompiler {
     return all;
   }
 
-  /// A product whose only use is a sum becomes part of that sum's instruction.
-  bool is_fused_product(int value) const {
-    if (code_[value].op != &op::Mul || code_[value].dtype != DType::Float32 || uses_[value] != 1 ||
-        reader_[value] == kNone) {
-      return false;
+  /// Pairs up arithmetic: a result whose only reader is arithmetic too becomes part of that reader's instruction.
+  void find_compounds() {
+    const auto is_arithmetic = [&](int value) {
+      const Op* op = code_[value].op;
+      return code_[value].dtype == DType::Float32 && (op == &op::Add || op == &op::Sub || op == &op::Mul);
+    };
+    for (int value = 0; value < std::ssize(code_); ++value) {
+      for (int side = 0; side < 2 && is_arithmetic(value) && inner_side_[value] == kNone; ++side) {
+        const int operand = code_[value].operands[side];
+        if (!is_arithmetic(operand) || uses_left_[operand] != 1 || inner_side_[operand] != kNone) continue;
+        inner_side_[value] = side;
+        is_inner_[operand] = true;
+      }
     }
-    const Region::Instruction& reader = code_[reader_[value]];
-    return reader.op == &op::Add && (reader.operands[0] == value || !is_fused_product(reader.operands[0]));
+  }
+
+  /// Without these, memory would rest during all but the first and the last instruction of a tile.
+  void plan_prefetches() {
+    const Tiling& tiling = program_.tiling;
+    for (int stream = 0; stream < std::ssize(program_.addresses); ++stream) {
+      if (tiling.column_strides[stream] != 1 || (tiling.rows > 1 && tiling.row_strides[stream] == 0)) continue;
+      const std::int64_t bytes = program_.element_bytes[stream];
+      const std::int64_t runs = tiling.is_dense(stream) ? 1 : tiling.tile_rows;
+      for (std::int64_t run = 0; run < runs; ++run) {
+        const std::int64_t start = (tiling.next_tile(stream) + (run * tiling.row_strides[stream])) * bytes;
+        for (std::int64_t at = 0; at < tile_elements() / runs * bytes; at += kAlignment)
+          program_.prefetches.push_back({stream, start + at});
+      }
+    }
   }
 
   int new_register(int value, std::int64_t elements) {
@@ -148,7 +171,7 @@ class RegionCompiler {
     const TileFunction function = dtype == DType::Float32 ? vector_.load : scalar_load(dtype);
     if (tiling.is_dense(stream) && lane(value) == dtype) {
       slots_[value] = {stream};
-    } else if (const bool uniform = tiling.is_uniform(stream); uniform || tiling.is_invariant(stream)) {
+    } else if (const bool uniform = tiling.is_uniform(stream); uniform || tiling.next_tile(stream) == 0) {
       slots_[value] = {new_register(value, uniform ? kUniformElements : tile_elements()), uniform ? 0 : 1};
       program_.loads.push_back({strided(function, stream, slots_[value], {stream}), uniform});
     } else {
@@ -160,12 +183,16 @@ class RegionCompiler {
   void compute(int value) {
     const auto [op, dtype, operands, number] = code_[value];
     const DType from = code_[operands[op == &op::Select ? 1 : 0]].dtype;
+    if (op == &op::Copy && code_.size() == 2 && slots_[0].step == 1 && !program_.tiling.is_dense(step_.inputs.size())) {
+      slots_[value] = slots_[0];  // the store is the copy
+      return;
+    }
     std::array<int, 3> inputs = operands;
     TileFunction function = nullptr;
-    if (op == &op::Add && (is_fused_product(operands[0]) || is_fused_product(operands[1]))) {
-      const int side = is_fused_product(operands[0]) ? 0 : 1;
-      inputs = {code_[operands[side]].operands[0], code_[operands[side]].operands[1], operands[1 - side]};
-      function = vector_.multiply_add;
+    if (const int side = inner_side_[value]; side != kNone) {
+      const Region::Instruction& inner = code_[operands[side]];
+      inputs = {inner.operands[0], inner.operands[1], operands[1 - side]};
+      function = vector_.compound(*op, *inner.op, side);
     } else if (op == &op::Cast && lane_type(from) != dtype) {
       function = scalar_cast(lane_type(from), dtype);
     } else {
@@ -217,9 +244,9 @@ class RegionCompiler {
   const VectorInstructions& vector_;
   TileProgram program_;
   // For each value of the region.
-  std::vector<int> uses_;
   std::vector<int> uses_left_;
-  std::vector<int> reader_;
+  std::vector<int> inner_side_;
+  std::vector<bool> is_inner_;
   std::vector<TileOperand> slots_;
   std::vector<int> temporaries_;
   /// Of 4-byte and of 8-byte lanes.

@@ -53,12 +53,19 @@ class ChunkRunner {
   }
 
   void run(std::int64_t tiles) {
+    const std::size_t share = ceil_div(program_.prefetches.size(), program_.code.size());
     for (; tiles > 0; --tiles) {
       const Tile tile{
           slots_, std::min(tiling_.tile_rows, tiling_.rows - (index_[tiling_.row_level] * tiling_.tile_rows)),
           std::min(tiling_.tile_columns, tiling_.columns - (index_[tiling_.column_level] * tiling_.tile_columns))};
       refresh_loads(tile);
-      for (const TileInstruction& instruction : program_.code) instruction.run(instruction, tile);
+      std::span<const TileProgram::Prefetch> pending = program_.prefetches;
+      for (const TileInstruction& instruction : program_.code) {
+        const std::size_t count = std::min(share, pending.size());
+        for (const auto [stream, bytes] : pending.first(count)) __builtin_prefetch(slots_[stream] + bytes, 0, 2);
+        pending = pending.subspan(count);
+        instruction.run(instruction, tile);
+      }
       if (tiles > 1) advance();
     }
   }

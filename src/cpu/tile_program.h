@@ -26,6 +26,12 @@ struct TileProgram {
     TileFunction store = nullptr;
   };
 
+  /// A cache line of the next tile.
+  struct Prefetch {
+    int stream = 0;
+    std::int64_t bytes = 0;
+  };
+
   Tiling tiling;
   /// For each stream.
   std::vector<Address> addresses;
@@ -34,6 +40,8 @@ struct TileProgram {
   std::vector<std::pair<int, Tensor>> constants;
   std::vector<Load> loads;
   std::vector<TileInstruction> code;
+  /// They are spread evenly among the instructions.
+  std::vector<Prefetch> prefetches;
   std::vector<Totals> totals;
   /// Where each register starts in a thread's scratch memory, and where they end.
   std::vector<std::size_t> register_offsets{0};

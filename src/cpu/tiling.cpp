@@ -119,9 +119,9 @@ bool Tiling::is_dense(std::size_t stream) const {
          (tile_rows == 1 || (tile_columns == columns && row_strides[stream] == columns));
 }
 
-bool Tiling::is_invariant(std::size_t stream) const {
+std::int64_t Tiling::next_tile(std::size_t stream) const {
   const auto fastest = std::find_if(levels.rbegin(), levels.rend(), [](const Level& level) { return level.count > 1; });
-  return fastest != levels.rend() && fastest->strides[stream] == 0;
+  return fastest == levels.rend() ? 0 : fastest->strides[stream];
 }
 
 Tiling tile(const Shape& shape, const std::vector<Stream>& streams, std::int64_t tile_elements, std::int64_t cost,

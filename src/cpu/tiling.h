@@ -40,8 +40,8 @@ struct Tiling {
   bool is_uniform(std::size_t stream) const;
   /// Whether a tile of the stream lies densely in memory.
   bool is_dense(std::size_t stream) const;
-  /// Whether the next tile usually finds the same elements in the stream.
-  bool is_invariant(std::size_t stream) const;
+  /// How far the stream usually moves from one tile to the next.
+  std::int64_t next_tile(std::size_t stream) const;
 };
 
 /// `cost` is the work for each element, in simple instructions. The shape has at least one element.

@@ -17,6 +17,10 @@ constexpr int kPanelVectors = kRegisters / 8;
 /// As many rows as the registers hold, beside a row of B and one value of A. More than 8 run out of pointers.
 constexpr int most_rows(int vectors) { return std::min(8, (kRegisters - vectors - 1) / vectors); }
 
+/// Floats in a cache line.
+constexpr std::int64_t kLine = 16;
+constexpr std::int64_t kRowsAhead = 8;
+
 enum class Mode : std::uint8_t { Broadcast, Channelwise, ChannelwiseTail };
 
 template <Mode kMode, int kRows, int kVectors>
@@ -27,12 +31,17 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
     a[i] = block.a + block.a_rows[first_row + i];
+    asm("" : "+r"(a[i]));  // or the compiler takes the sum apart again, and redoes it at every step of the depth
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = splat(0);
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = splat(0);
+      if (j * kLanes % kLine == 0) __builtin_prefetch(block.c + block.c_rows[first_row + i] + (j * kLanes), 1);
+    }
   }
 
   const float* b = block.b;
   const std::int64_t b_stride = block.b_stride;
+#pragma GCC unroll 2
   for (const std::int64_t k : block.a_depth) {
     std::array<Vector, kVectors> b_row;
 #pragma GCC unroll 4
@@ -98,32 +107,33 @@ bool is_run(Offsets offsets) {
 void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride) {
   const std::int64_t width = std::ssize(columns);
   if (is_run(columns)) {
-    for (const std::int64_t k : depth) {
-      for (std::int64_t j = 0; j < stride; j += kLanes) store(load_first(b + k + columns[0] + j, width - j), panel + j);
-      panel += stride;
+    for (std::int64_t k = 0; k < std::ssize(depth); ++k, panel += stride) {
+      const float* ahead = b + depth[std::min(k + kRowsAhead, std::ssize(depth) - 1)] + columns[0];
+      for (std::int64_t j = 0; j < width; j += kLine) __builtin_prefetch(ahead + j);
+      for (std::int64_t j = 0; j < stride; j += kLanes)
+        store(load_first(b + depth[k] + columns[0] + j, width - j), panel + j);
     }
     return;
   }
-  // A cache line of each column at a time, so that the lines being read and written all stay in the first-level cache.
-  constexpr std::int64_t kLine = 16;
-  for (std::int64_t start = 0; start < std::ssize(depth); start += kLine) {
-    const Offsets line = depth.subspan(start, std::min(kLine, std::ssize(depth) - start));
-    float* rows = panel + (start * stride);
-    for (std::int64_t k = 0; width < stride && k < std::ssize(line); ++k)
-      store(splat(0), rows + ((k + 1) * stride) - kLanes);
-    std::int64_t j = 0;
-    if (std::ssize(line) == kLine && is_run(line)) {
-      for (; j + 4 <= width; j += 4) {
-        for (std::int64_t k = 0; k < kLine; k += 4) {
-          const float* from = b + line[0] + k;
-          float* to = rows + (k * stride) + j;
-          transpose_4x4({from + columns[j], from + columns[j + 1], from + columns[j + 2], from + columns[j + 3]},
-                        {to, to + stride, to + (2 * stride), to + (3 * stride)});
-        }
+  for (std::int64_t k = 0; width < stride && k < std::ssize(depth); ++k)
+    store(splat(0), panel + ((k + 1) * stride) - kLanes);
+  const std::int64_t turned = is_run(depth) ? std::ssize(depth) / 4 * 4 : 0;
+  // A line of the panel's rows at a time: that many columns are few enough for the processor to follow.
+  for (std::int64_t first = 0; first < width; first += kLine) {
+    const Offsets group = columns.subspan(first, std::min(kLine, width - first));
+    const std::int64_t fours = std::ssize(group) / 4 * 4;
+    for (std::int64_t k = 0; k < turned; k += 4) {
+      const float* from = b + depth[0] + k;
+      for (std::int64_t j = 0; j < fours; j += 4) {
+        float* to = panel + (k * stride) + first + j;
+        __builtin_prefetch(from + group[j + (k / 4 % 4)] + (4 * kLine));
+        transpose_4x4({from + group[j], from + group[j + 1], from + group[j + 2], from + group[j + 3]},
+                      {to, to + stride, to + (2 * stride), to + (3 * stride)});
       }
     }
-    for (; j < width; ++j) {
-      for (std::int64_t k = 0; k < std::ssize(line); ++k) rows[(k * stride) + j] = b[line[k] + columns[j]];
+    for (std::int64_t k = fours == std::ssize(group) ? turned : 0; k < std::ssize(depth); ++k) {
+      for (std::int64_t j = k < turned ? fours : 0; j < std::ssize(group); ++j)
+        panel[(k * stride) + first + j] = b[depth[k] + group[j]];
     }
   }
 }

@@ -56,8 +56,8 @@ TileFunction scalar_reduction(DType lane);
 struct VectorInstructions {
   TileFunction load;
   TileFunction store;
-  /// a * b + c
-  TileFunction multiply_add;
+  /// `outer(inner(a, b), c)`, or on side 1 `outer(c, inner(a, b))`, for sums, differences and products.
+  TileFunction (*compound)(const Op& outer, const Op& inner, int side);
   TileFunction (*elementwise)(const Op& op);
   TileFunction (*reduction)(const Op& combine);
 };

@@ -74,7 +74,7 @@ HWY_INLINE V both(V a, V b) { return hn::And(a, b); }
 HWY_INLINE V either(V a, V b) { return hn::Or(a, b); }
 HWY_INLINE V differ(V a, V b) { return hn::Xor(a, b); }
 HWY_INLINE V choose(V condition, V a, V b) { return hn::IfThenElse(hn::Eq(condition, splat(0)), b, a); }
-HWY_INLINE V multiply_add(V a, V b, V c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE V subtract_from(V a, V b) { return hn::Sub(b, a); }
 #if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // Highway's emulation of these is inexact
 HWY_INLINE V round_down(V x) { return hn::Floor(x); }
 HWY_INLINE V round_up(V x) { return hn::Ceil(x); }
@@ -105,6 +105,26 @@ TileFunction elementwise(const Op& op) {
     if (key == &op) return function;
   }
   return nullptr;
+}
+
+template <V (*kOuter)(V, V), V (*kInner)(V, V)>
+HWY_INLINE V nested(V a, V b, V c) {
+  return kOuter(kInner(a, b), c);
+}
+template <>
+HWY_INLINE V nested<add, multiply>(V a, V b, V c) {
+  return hn::MulAdd(a, b, c);
+}
+
+template <V (*kOuter)(V, V)>
+TileFunction around(const Op& inner) {
+  if (&inner == &op::Add) return map<nested<kOuter, add>>;
+  return &inner == &op::Sub ? map<nested<kOuter, subtract>> : map<nested<kOuter, multiply>>;
+}
+
+TileFunction compound(const Op& outer, const Op& inner, int side) {
+  if (&outer == &op::Sub) return side == 0 ? around<subtract>(inner) : around<subtract_from>(inner);
+  return &outer == &op::Add ? around<add>(inner) : around<multiply>(inner);
 }
 
 void load_tile(const TileInstruction& in, const Tile& tile) {
@@ -221,7 +241,7 @@ TileFunction reduction(const Op& combine) {
   return &combine == &op::Add ? reduce<Sum> : &combine == &op::Max ? reduce<Greatest> : reduce<Least>;
 }
 
-constexpr VectorInstructions kInstructions{load_tile, store_tile, map<multiply_add>, elementwise, reduction};
+constexpr VectorInstructions kInstructions{load_tile, store_tile, compound, elementwise, reduction};
 
 }  // namespace
 }  // namespace intaglio::cpu::HWY_NAMESPACE

@@ -41,6 +41,7 @@ void adam(const float* const* in, float* const* out, const float* scalars, std::
   for (std::size_t i = 0; i < s.size(); ++i) s[i] = splat(scalars[i]);
   for (std::int64_t i = begin; i < end; i += kLanes) {
     const std::int64_t count = end - i;
+    for (int tensor = 0; tensor < 4; ++tensor) __builtin_prefetch(in[tensor] + i + (kAhead / 4));
     const Vector weight = load_first(in[0] + i, count);
     const Vector g = load_first(in[1] + i, count);
     const Vector old_mean = load_first(in[2] + i, count);

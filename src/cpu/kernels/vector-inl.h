@@ -19,6 +19,9 @@ using Vector = hn::Vec<Floats>;
 using IntegerVector = hn::Vec<Integers>;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(Floats());
 
+/// How far ahead a kernel that streams through memory asks for it. The processor's own prefetcher stops at each page.
+inline constexpr std::int64_t kAhead = 1024;
+
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector vector, float* to) { hn::StoreU(vector, Floats(), to); }
