@@ -1,0 +1,182 @@
+// Checks every derivative rule, and the derivative of each, by finite differences in float64.
+#include <set>
+
+#include "ir/updates.h"
+#include "support.h"
+#include "transforms/autodiff.h"
+
+namespace intaglio {
+namespace {
+
+struct Case {
+  std::vector<Shape> shapes;
+  Formula formula;
+  double low = -2;
+  double high = 2;
+};
+
+Case unary(const Op& op, double low = -2, double high = 2) {
+  return {{{5}}, [&op](const Values& in) { return Values{apply(op, in)}; }, low, high};
+}
+
+Case binary(const Op& op, double low = -2, double high = 2) {
+  return {{{2, 1, 3}, {2, 1}}, [&op](const Values& in) { return Values{elementwise(op, in[0], in[1])}; }, low, high};
+}
+
+Value indices(Value like, const Shape& shape, const Ints& values) { return like.graph().constant({shape, values}); }
+
+Case update(const Op& op, std::size_t tensors, std::size_t scalars) {
+  std::vector<Shape> shapes(tensors, Shape{3});
+  shapes.resize(tensors + scalars);
+  return {shapes, [&op](const Values& in) { return apply(op, in).node().results(); }, 0.5, 1};
+}
+
+std::vector<Case> cases() {
+  const Window strided{{2, 3}, {2, 1}, {1, 2}, {1, 0}, {0, 2}};
+  const Window plain{{2}, {1}, {2}, {3}, {0}};
+  std::vector<Case> all{
+      unary(op::Sqrt, 0.2),
+      unary(op::Log, 0.2),
+      unary(op::Log1p, -0.8),
+      unary(op::Tan, -1, 1),
+      unary(op::Asin, -0.9, 0.9),
+      unary(op::Acos, -0.9, 0.9),
+      unary(op::Atanh, -0.9, 0.9),
+      unary(op::Acosh, 1.2),
+      binary(op::Div, 0.5),
+      binary(op::Rem, 0.3, 3),
+      binary(op::Pow, 0.5),
+      {{{4}, {4}}, [](const Values& in) { return Values{select(in[0] < in[1], square(in[0]), in[1])}; }},
+      {{{4}},
+       [](const Values& in) {
+         return Values{apply(op::Cast, in, {{"dtype", static_cast<std::int64_t>(DType::Float64)}})};
+       }},
+      {{{2, 3, 4}}, [](const Values& in) { return Values{reshape(transpose(in[0], {2, 0, 1}), {4, 6})}; }},
+      {{{5, 7}},
+       [](const Values& in) { return Values{slice(in[0], {4, 1}, {2, 3}, {-3, 2}), slice_axis(in[0], 0, 2, 0)}; }},
+      {{{2, 3}, {}}, [](const Values& in) { return Values{pad(in[0], in[1], {1, 0}, {0, 2}, {0, 1})}; }},
+      {{{2, 1}, {2, 3}}, [](const Values& in) { return Values{concat({in[0], in[1], in[0]}, 1)}; }},
+      {{{3, 2, 3}},
+       [](const Values& in) { return Values{sum(in[0], {0, 2}), reduce_max(in[0], {1}), reduce_min(in[0], {0, 2})}; }},
+      {{{2, 5}}, [](const Values& in) { return Values{product(in[0], {1}), log_sum_exp(in[0], {0})}; }},
+      {{{2, 1, 2, 3}, {2, 3, 2}, {3}},
+       [](const Values& in) { return Values{matmul(in[0], in[1]), matmul(in[2], in[1])}; }},
+      {{{2, 3, 2}}, [](const Values& in) { return Values{gather(in[0], indices(in[0], {2, 2}, {2, 2, 0, 1}))}; }},
+      {{{1, 3, 2}, {1, 3, 2}},
+       [](const Values& in) {
+         const Value at = indices(in[0], {1, 3}, {2, 0, 2});
+         return Values{scatter(in[0], at, in[1], "add"), scatter(in[0], at, in[1], "replace")};
+       }},
+      {{{3}}, [](const Values& in) { return Values{require(in[0], in[0] < 9, "too large")}; }},
+      {{{3, 4}}, [](const Values& in) { return Values{softmax(in[0], 0), log_softmax(in[0], 1)}; }},
+      {{{3, 4}}, [](const Values& in) { return Values{cross_entropy(in[0], indices(in[0], {3, 1}, {3, 0, 3}))}; }},
+      {{{1, 4, 5, 2}},
+       [=](const Values& in) {
+         return Values{windows(in[0], strided, scalar_like(in[0], 0)), max_pool(in[0], strided).y};
+       }},
+      {{{1, 3, 4, 4}, {2, 2, 2, 3}}, [=](const Values& in) { return Values{conv(in[0], in[1], strided, 2)}; }},
+      {{{2, 4, 2}, {3, 2, 2}}, [=](const Values& in) { return Values{conv(in[0], in[1], plain, 1)}; }},
+      update(op::SgdUpdate, 3, update::Sgd::kScalars),
+      update(op::AdamUpdate, 4, update::Adam::kScalars)};
+  for (const Op* op :
+       {&op::Copy, &op::Neg, &op::Abs, &op::Sign, &op::Floor, &op::Ceil, &op::Round, &op::Relu, &op::Exp, &op::Expm1,
+        &op::Tanh, &op::Sigmoid, &op::Erf, &op::Sin, &op::Cos, &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh}) {
+    all.push_back(unary(*op));
+  }
+  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min}) all.push_back(binary(*op));
+  for (const std::int64_t axis : {0, 1}) {  // the scale is constant along one, and varies along the other
+    all.push_back({{{4, 3}, {3}, {3}}, [=](const Values& in) {
+                     const auto [y, average, variance] = normalize(in[0], in[1], in[2], {axis}, 0.01);
+                     return Values{y, average, variance};
+                   }});
+  }
+  return all;
+}
+
+/// A scalar that depends on each result differently, and not linearly, so that second derivatives are not zero.
+Value mixed(const Values& results) {
+  Value total = scalar_like(results[0], 0);
+  for (const Value result : results) {
+    const Value phase = reshape(iota(result.graph(), DType::Float64, {result.size()}, 0), result.shape());
+    total = total + sum_all(sin(result * 0.25 + phase));
+  }
+  return total;
+}
+
+Formula gradient_of(const Formula& formula) {
+  return [formula](Values inputs) {
+    for (Value& input : inputs) input = barrier(input);
+    const Value total = mixed(formula(inputs));
+    return gradient(total, full_like(total, 1), inputs);
+  };
+}
+
+/// Adds the ops that were differentiated to `covered`.
+void check_gradient(const Tensors& inputs, const Formula& formula, std::set<const Op*>& covered) {
+  constexpr double kStep = 1e-6;
+  Example value(inputs, [&](const Values& in) { return Values{mixed(formula(in))}; });
+  value.graph = differentiate(value.graph);
+  for (const auto& node : value.graph.nodes()) covered.insert(node->op);
+  Tensors differences;
+  for (Tensor input : inputs) {
+    Tensor& difference = differences.emplace_back(Tensor::empty(input.type()));
+    for (std::int64_t i = 0; i < input.size(); ++i) {
+      const double middle = real_at(input, i);
+      const auto at = [&](double x) {
+        set_real(input, i, x);
+        return evaluate(value.graph, value.feeds)[0].item<double>();
+      };
+      set_real(difference, i, (at(middle + kStep) - at(middle - kStep)) / (2 * kStep));
+      set_real(input, i, middle);
+    }
+  }
+  const Example derivative(inputs, gradient_of(formula));
+  EXPECT_TRUE(are_close(reference_results(derivative), differences, 2e-6)) << to_text(derivative.graph);
+  EXPECT_TRUE(are_close(run_compiled(derivative).results, differences, 2e-6)) << to_text(derivative.graph);
+}
+
+TEST(Derivatives, EveryRuleMatchesFiniteDifferences) {
+  std::set<const Op*> covered;
+  for (const Case& each : cases()) {
+    Tensors inputs;
+    for (const Shape& shape : each.shapes) inputs.push_back(random_tensor(shape, DType::Float64, each.low, each.high));
+    check_gradient(inputs, each.formula, covered);
+    check_gradient(inputs, gradient_of(each.formula), covered);
+  }
+  for (const Op* op : all_ops()) {
+    const bool has_derivative = op->derivative != nullptr || op->kind == Kind::Composite;
+    EXPECT_TRUE(!has_derivative || covered.contains(op)) << "no case differentiates " << op->name;
+  }
+}
+
+std::vector<float> slope(const std::vector<float>& at, Value (*function)(Value)) {
+  const Example example({Tensor({std::ssize(at)}, at)}, [&](const Values& in) {
+    const Value x = barrier(in[0]);
+    const Value y = function(x);
+    return gradient(y, full_like(y, 1), {x});
+  });
+  return run_compiled(example).results[0].to_vector<float>();
+}
+
+TEST(Derivatives, KinksFollowPyTorch) {
+  using Floats = std::vector<float>;
+  EXPECT_EQ(slope({-1, 0, 1}, relu), (Floats{0, 0, 1}));
+  EXPECT_EQ(slope({-1, 0, 1}, [](Value x) { return abs(x); }), (Floats{-1, 0, 1}));
+  EXPECT_EQ(slope({0, 1, 2}, [](Value x) { return maximum(x, 1); }), (Floats{0, 0.5, 1}));
+  EXPECT_EQ(slope({2, 1, 2}, [](Value x) { return reduce_max(x, {0}); }), (Floats{0.5, 0, 0.5}));
+  EXPECT_EQ(slope({1, 2, 2}, [](Value x) { return max_pool(reshape(x, {1, 3, 1}), {{3}, {1}, {1}, {0}, {0}}).y; }),
+            (Floats{0, 1, 0}));
+  EXPECT_EQ(slope({3}, [](Value x) { return x * detach(x); }), (Floats{3}));
+}
+
+TEST(Derivatives, EqualTensorsKeepGradientsOfTheirOwn) {
+  const Example example({Tensor::scalar(2.0F)}, [](const Values& in) {
+    const Value first = barrier(-in[0]);
+    const Value second = barrier(-in[0]);
+    return gradient(3 * first + 5 * second, full_like(first, 1), {first, second});
+  });
+  EXPECT_TRUE(are_close(run_compiled(example).results, {Tensor::scalar(3.0F), Tensor::scalar(5.0F)}, 0));
+}
+
+}  // namespace
+}  // namespace intaglio

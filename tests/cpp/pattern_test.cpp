@@ -1,0 +1,115 @@
+// Every pattern fires, and leaves the results as the reference evaluator has them without it.
+#include "patterns/driver.h"
+#include "support.h"
+
+namespace intaglio {
+namespace {
+
+using In = const Values&;
+
+Values slope_of(Value (*function)(Value, Value), In in) {
+  const Value x = barrier(in[1]);
+  const Value y = function(in[0], x);
+  return gradient(y, full_like(y, 1), {x});
+}
+
+Value turned(Value x) { return transpose(x, {2, 0, 1}); }
+Value table(Value like) { return like.graph().constant(random_tensor({4})); }
+
+/// Each formula takes two tensors of shape [2, 3, 4], and one of shape [4].
+std::multimap<std::string, Formula> formulas() {
+  const auto one = [](Value (*function)(In)) -> Formula { return [function](In in) { return Values{function(in)}; }; };
+  return {
+      {"RemoveDeadCode", one([](In in) { return Values{exp(in[0]), sin(in[1])}[1]; })},
+      {"MergeDuplicates", one([](In in) { return exp(in[0]) * exp(in[0]); })},
+      {"RemoveNoOps", one([](In in) { return copy(-in[0]); })},
+      {"RemoveNoOps", one([](In in) { return pad(in[0], scalar_like(in[0], 1), {0, 0, 0}, {0, 0, 0}); })},
+      {"RemoveNoOps", one([](In in) { return concat({slice_axis(in[1], 1, 0, 0), in[0]}, 1); })},
+      {"RemoveNoOps", one([](In in) { return flip(slice(in[0], {0, 0, 0}, {2, 3, 4}, {1, 1, 1}), {1}); })},
+      {"FoldConstants", one([](In in) { return in[0] * exp(table(in[0])); })},
+      {"SimplifyAlgebra", one([](In in) { return ((in[0] * 1 + 0) / 1 - 0) / 4 + (0 + 1 * in[1]); })},
+      {"SimplifyAlgebra",
+       one([](In in) { return pow(in[0], 1) + pow(in[0], 2) + pow(in[1], 3) + pow(abs(in[1]), 0.5); })},
+      {"SimplifyAlgebra", one([](In in) {
+         return (-in[0] + in[1]) - (-exp(in[1]) * sin(in[0])) + -(-cos(in[0])) + sum(in[0] * -tanh(in[1]), {1});
+       })},
+      {"SimplifyAlgebra", one([](In in) {
+         return select(full_like(in[0] < 0, 1), in[0], in[1]) * select(full_like(in[0] < 0, 0), in[0], in[1]);
+       })},
+      {"MultiplyByReciprocal", one([](In in) { return in[0] / 3; })},
+      {"RecogniseExpm1", one([](In in) { return (exp(in[0]) - 1) * (exp(in[1]) + -1); })},
+      {"PoolBeforeRelu", one([](In in) { return max_pool(relu(in[0]), {{2}, {1}, {1}, {1}, {0}}).y; })},
+      {"PoolBeforeRelu",
+       [](In in) {
+         return slope_of([](Value, Value x) { return max_pool(relu(x), {{2}, {1}, {1}, {1}, {0}}).y; }, in);
+       }},
+      {"MergeViews", one([](In in) { return reshape(reshape(turned(turned(in[0])), {24}), {4, 6}); })},
+      {"MergeViews", one([](In in) { return turned(broadcast(broadcast(in[2], {1, 3, 4}), {2, 3, 4})); })},
+      {"SinkTransposes",
+       one([](In in) { return sum(turned(in[0]) * turned(in[1]) + reshape(in[2], {4, 1, 1}), {0, 2}); })},
+      {"SinkTransposes", one([](In in) { return slice_axis(concat({turned(in[0]), turned(in[1])}, 2), 0, 3, 2, -2); })},
+      {"SinkTransposes",
+       one([](In in) { return pad(turned(in[0]), scalar_like(in[0], 5), {1, 0, 2}, {0, 3, 0}, {0, 0, 1}); })},
+      {"SinkBroadcasts", one([](In in) { return in[0] * exp(broadcast(in[2], {2, 3, 4}) + 1); })},
+      {"TransposeInProducts",
+       one([](In in) { return transpose(matmul(in[0], transpose(in[1], {0, 2, 1})), {1, 0, 2}); })},
+      {"LowerCosh", one([](In in) { return cosh(in[0]); })},
+      {"LowerDivGradient", [](In in) { return slope_of([](Value a, Value b) { return a / b; }, in); }},
+      {"LowerComposites", one([](In in) { return softmax(in[0], 1); })},
+      {"WidenProducts", one([](In in) { return matmul(cast(in[0], DType::Float16), cast(in[2], DType::Float16)); })},
+      {"FuseElementwise", one([](In in) { return sum(exp(in[0]) * in[1], {2}); })},
+      {"InPlace", one([](In in) { return expm1(matmul(in[0], in[2])); })},
+  };
+}
+
+Tensors inputs() { return random_tensors({{2, 3, 4}, {2, 3, 4}, {4}}); }
+
+TEST(Patterns, EachFiresAndKeepsTheResults) {
+  const std::multimap<std::string, Formula> all = formulas();
+  for (const PatternInfo& pattern : patterns())
+    EXPECT_TRUE(all.contains(pattern.name)) << "no formula for " << pattern.name;
+  for (const auto& [name, formula] : all) {
+    const Example example(inputs(), formula);
+    for (const Patterns& choice : {Patterns{"minimal", {{name, true}}}, Patterns{"all"}}) {
+      const Compiled compiled = run_compiled(example, choice);
+      EXPECT_TRUE(compiled.report.patterns.contains(name)) << name << " at " << choice.level << ":\n"
+                                                           << to_text(example.graph);
+      EXPECT_TRUE(are_close(compiled.results, reference_results(example), 1e-5)) << name << " at " << choice.level;
+    }
+  }
+}
+
+TEST(Patterns, EveryIntermediateStaysFetchable) {
+  for (const auto& [name, formula] : formulas()) {
+    Example example(inputs(), formula);
+    for (const auto& node : example.graph.nodes()) example.graph.outputs.push_back({"", node->result()});
+    EXPECT_TRUE(are_close(run_compiled(example, {"all"}).results, reference_results(example), 1e-5)) << name;
+  }
+}
+
+TEST(Patterns, AnInnerResultWithAnotherUseDoesNotMatch) {
+  const Example example(inputs(), [](In in) {
+    const Value power = exp(in[0]);
+    return Values{power - 1, power};
+  });
+  EXPECT_FALSE(run_compiled(example).report.patterns.contains("RecogniseExpm1"));
+}
+
+TEST(Patterns, FoldingNeverEnlargesAWeight) {
+  const Example example({random_tensor({2000})}, [](In in) {
+    return Values{in[0] * cast(in[0].graph().constant(random_tensor({2000}, DType::Int8)), DType::Float32)};
+  });
+  EXPECT_FALSE(run_compiled(example).report.patterns.contains("FoldConstants"));
+}
+
+TEST(Patterns, TheDriverRefusesAReplacementOfAnotherType) {
+  const Pattern faulty{.name = "Faulty", .rewrite = [](const Site& at) {
+                         return at.node.is(op::ReduceSum) ? at.node[0] : Replacement();
+                       }};
+  const Example example(inputs(), [](In in) { return Values{sum(in[0], {0})}; });
+  Hits hits;
+  EXPECT_ERROR(rewrite(example.graph, {&faulty}, hits), "the pattern Faulty changed the type");
+}
+
+}  // namespace
+}  // namespace intaglio
