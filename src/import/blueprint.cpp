@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/element.h"
 #include "base/text.h"
 #include "import/registry.h"
 #include "model/values.h"
@@ -178,9 +179,13 @@ void Blueprint::check_types_known_at_load() {
     std::vector<DType> dtypes;
     for (const int input : operation.inputs)
       dtypes.push_back(input == kAbsent ? DType::Undefined : tensors_[input].dtype);
-    located([&] { return operation.origin->description; }, [&] { check_types(operation.op->definition, dtypes); });
-    if (operation.outputs[0] == kAbsent) continue;
-    tensors_[operation.outputs[0]].dtype = result_type(operation.op->definition, dtypes, operation.attributes);
+    located([&] { return operation.origin->description; },
+            [&] {
+              check_types(operation.op->definition, dtypes);
+              const DType result = result_type(operation.op->definition, dtypes, operation.attributes);
+              if (result != DType::Undefined && !is_supported(result)) refuse_dtype(result);
+              if (operation.outputs[0] != kAbsent) tensors_[operation.outputs[0]].dtype = result;
+            });
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/element.h"
 #include "base/text.h"
 #include "import/ops/families.h"
 #include "model/values.h"
@@ -67,6 +68,7 @@ const InputRule& rule_for(const Definition& definition, std::size_t input) {
 void check_types(const Definition& definition, std::span<const DType> inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == DType::Undefined) continue;
+    if (!is_supported(inputs[i])) refuse_dtype(inputs[i]);
     const InputRule& rule = rule_for(definition, i);
     const int like = rule.types.like;
     const TypeSet types = like < 0 ? rule.types : definition.inputs[like].types;
