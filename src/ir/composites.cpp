@@ -140,7 +140,10 @@ const Op op::LogSoftmax({
     .decompose =
         [](const Node& node) {
           const Value shifted = below_peak(node[0], axis_of(node));
-          return Values{shifted - log(sum(exp(shifted), axis_of(node)))};
+          // The peak's own 1 stays out of the sum, where it would round away all that is much smaller.
+          const Value is_peak = equal(shifted, 0);
+          const Value ties = sum(cast(is_peak, shifted.dtype()), axis_of(node)) - 1;
+          return Values{shifted - log1p(sum(select(is_peak, 0, exp(shifted)), axis_of(node)) + ties)};
         },
     .derivative = [](const Backward& d) { return d.g - exp(d.y) * sum(d.g, axis_of(d.node)); },
 });

@@ -62,10 +62,10 @@ Values dropout(const Call& call) {
 }  // namespace
 
 Value gelu(Value x, bool approximate) {
-  if (!approximate) return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
+  const Value wide = widen(x);
+  if (!approximate) return cast(wide * 0.5 * (1 + erf(wide * (1 / std::numbers::sqrt2))), x.dtype());
   // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Value wide = widen(x);
   return cast(wide * sigmoid(wide * (square(wide) * (0.044715 * kSlope) + kSlope)), x.dtype());
 }
 

@@ -69,15 +69,14 @@ class Resampler {
   double source_position(double i, const AxisResize& sizes) const {
     const auto from = static_cast<double>(sizes.from);
     const auto to = static_cast<double>(sizes.to);
-    const double exact_to = sizes.scale * from;
     if (transform_ == "asymmetric") return i / sizes.scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / sizes.scale;
-    if (transform_ == "align_corners") return sizes.to == 1 ? 0 : i * (from - 1) / (exact_to - 1);
+    if (transform_ == "align_corners") return sizes.to == 1 ? 0 : i * (from - 1) / (to - 1);
     if (crops())
-      return (sizes.roi_start + ((sizes.roi_end - sizes.roi_start) * (sizes.to == 1 ? 0.5 : i / (exact_to - 1)))) *
+      return (sizes.roi_start + ((sizes.roi_end - sizes.roi_start) * (sizes.to == 1 ? 0.5 : i / (to - 1)))) *
              (from - 1);
     if (transform_ == "pytorch_half_pixel" && sizes.to == 1) return 0;
-    const double shift = transform_ == "half_pixel_symmetric" ? from / 2 * (1 - (to / exact_to)) : 0;
+    const double shift = transform_ == "half_pixel_symmetric" ? from / 2 * (1 - (to / (sizes.scale * from))) : 0;
     return shift + ((i + 0.5) / sizes.scale) - 0.5;
   }
 
