@@ -23,6 +23,8 @@ struct Builder::Draft {
 
 namespace {
 
+constexpr std::int64_t kFirstWithCastLike = 15;
+
 /// The first version of the file format that has the opset, and in which initializers need not be inputs.
 std::int64_t ir_version_for(std::int64_t opset) {
   return opset <= 18 ? 8 : opset <= 20 ? 9 : opset <= 22 ? 10 : opset == 23 ? 11 : opset == 24 ? 12 : 13;
@@ -55,7 +57,11 @@ Builder::Value Builder::Value::op(const std::string& type, const Value& other) c
 
 Builder::Value Builder::Value::scalar(double number) const {
   const Tensor exact = Tensor::scalar(number);
-  if (!is_supported(dtype())) return builder().constant(exact).op("CastLike", *this);
+  if (!is_supported(dtype())) {
+    if (draft_ && proto::opset_version(draft_->model, "") < kFirstWithCastLike)
+      fail<OptionError>("the type of {} is not known here, so give {} as an array of that type", quote(name_), number);
+    return builder().constant(exact).op("CastLike", *this);
+  }
   if (!is_float(dtype()) && exact.cast(dtype()).item<double>() != number) {
     fail<OptionError>("{} is {}, which cannot hold {}", quote(name_), dtype(), number);
   }
@@ -135,8 +141,10 @@ std::vector<Builder::Value> Builder::node(const std::string& type, const std::ve
         proto::fresh_name(text("{}_{}", type, draft_->model.graph.nodes.size()), draft_->names));
     draft_->provisional.insert(name);
     outputs.push_back({draft_, name});
+    // A definition gives the type of the first output, and any number of outputs are all alike.
+    if (op && (i == 0 || op->definition.outputs == Definition::kAnyNumber))
+      draft_->dtypes[name] = result_type(op->definition, dtypes, attributes);
   }
-  if (op) draft_->dtypes[node.outputs[0]] = result_type(op->definition, dtypes, attributes);
   draft_->model.graph.nodes.push_back(std::move(node));
   return outputs;
 }

@@ -1,8 +1,24 @@
 // A gradient is recorded in the model as a request, so that the result runs at any shape.
 #include "base/text.h"
+#include "import/inference.h"
 #include "model/values.h"
 
 namespace intaglio {
+namespace {
+
+/// What the model declares about a tensor, or else its inferred type and rank. Sizes stay open, since they are guesses.
+ValueInfo described(const Model& model, const std::string& name) {
+  ValueInfo declared = proto::declaration(model.content().graph, name);
+  if (declared.shape) return declared;
+  proto::Model draft = model.content();
+  draft.graph.outputs = {proto::encode(declared)};
+  declare_outputs(draft);
+  ValueInfo inferred = proto::decode(draft.graph.outputs[0]);
+  if (inferred.shape) std::ranges::fill(*inferred.shape, Dimension());
+  return inferred;
+}
+
+}  // namespace
 
 Model grad(const Model& model, const GradOptions& options) {
   proto::Model result = model.content();
@@ -13,7 +29,7 @@ Model grad(const Model& model, const GradOptions& options) {
   const auto differentiable = [&](const std::string& name) {
     if (!taken.contains(name))
       fail<OptionError>("grad: there is no tensor {}. {}", quote(name), suggestion(name, names));
-    ValueInfo info = proto::declaration(graph, name);
+    ValueInfo info = described(model, name);
     if (info.dtype != DType::Undefined && !is_float(info.dtype)) {
       fail<OptionError>("grad: {} is {}, and only floating-point tensors have gradients", quote(name), info.dtype);
     }
