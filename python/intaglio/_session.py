@@ -33,6 +33,8 @@ def session_options(
 ) -> _core.SessionOptions:
     if not isinstance(patterns, str | Mapping):
         raise ArgumentError(f"patterns must be a level or map names to True or False, not {patterns!r}")
+    if not isinstance(in_place_priority, Mapping | None):
+        raise ArgumentError(f"in_place_priority must map names of nodes to numbers, not {in_place_priority!r}")
     switches = {} if isinstance(patterns, str) else patterns
     return _core.SessionOptions(
         string("device", device),
@@ -40,7 +42,7 @@ def session_options(
         patterns if isinstance(patterns, str) else "default",
         {string("a pattern's name", name): flag(name, on) for name, on in switches.items()},
         integer("seed", seed, 0, 2**64 - 1),
-        {name: number("in_place_priority", priority) for name, priority in dict(in_place_priority or {}).items()},
+        {name: number("in_place_priority", priority) for name, priority in (in_place_priority or {}).items()},
     )
 
 

@@ -15,6 +15,7 @@ constexpr std::string_view kEntryMagic = "PK\1\2";
 constexpr std::string_view kEndMagic = "PK\5\6";
 constexpr std::string_view kEnd64Magic = "PK\6\6";
 constexpr std::string_view kLocator64Magic = "PK\6\7";
+constexpr std::uint64_t kEndSize = 22;
 constexpr std::uint64_t kSeeZip64 = 0xFFFFFFFF;
 constexpr std::uint64_t kZip64Version = 45;
 constexpr std::uint64_t kMostInflated = std::uint64_t{64} << 30;
@@ -69,7 +70,7 @@ std::map<std::string, Bytes> unzip(const Bytes& content) {
   const std::string_view zip = content.view;
   const auto field = [&](std::uint64_t at, std::size_t size) { return little_endian_at(zip, at, size); };
   const std::size_t end = zip.rfind(kEndMagic);
-  if (end == std::string_view::npos) fail<FileError>("the archive is truncated");
+  if (end == std::string_view::npos || zip.size() - end < kEndSize) fail<FileError>("the archive is truncated");
   const bool is_zip64 = end >= 20 && zip.substr(end - 20).starts_with(kLocator64Magic);
   std::uint64_t entry = is_zip64 ? field(field(end - 12, 8) + 48, 8) : field(end + 16, 4);
 
