@@ -32,15 +32,18 @@ def writable(value: Any) -> tuple[Array, str]:
 
 
 def as_bfloat16(bits: Array) -> Array:
-    return bits.view(dtype_named("bfloat16"))
+    return bits.view(_extended_dtype("bfloat16"))
+
+
+def _extended_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # only here, since it is slow to import
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def dtype_named(name: str) -> np.dtype[Any] | None:
     """None for a type that the model leaves open."""
     if name in ("undefined", "string"):
         return np.dtype(object) if name == "string" else None
-    if name not in np.sctypeDict:
-        import ml_dtypes  # only here, since it is slow to import
-
-        return np.dtype(getattr(ml_dtypes, name))
-    return np.dtype(name)
+    return np.dtype(name) if name in np.sctypeDict else _extended_dtype(name)

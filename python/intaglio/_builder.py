@@ -144,8 +144,10 @@ class Builder:
 
         def native(given: Operand | None) -> _core.Value | None:
             if given is None or isinstance(given, Value):
-                return given and given._native
+                return None if given is None else given._native
             if isinstance(given, int | float) and not isinstance(given, bool | np.generic) and values:
+                if isinstance(given, int) and abs(given) > 2**53 and values[-1].dtype in ("int64", "uint64"):
+                    return self._native.constant(np.array(given, values[-1].dtype))  # a float would round it
                 return values[-1].scalar(given)
             array = np.asarray(given)
             is_plain_float = array.dtype.kind == "f" and not isinstance(given, np.ndarray | np.generic)

@@ -1,0 +1,31 @@
+#!/usr/bin/env python3
+"""Check that each folder of src/ includes only from itself and from the folders before it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ORDER = ["base", "data", "model", "ir", "patterns", "transforms", "import", "train", "plan", "cpu", "session"]
+
+
+def included_folders(path: Path) -> list[str]:
+    return re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
+
+
+def faults() -> Iterator[str]:
+    for path in sorted((ROOT / "include").rglob("*.h")):
+        if set(included_folders(path)) - {"intaglio"}:
+            yield f"{path.relative_to(ROOT)}: a public header includes a private one"
+    for path in sorted(path for path in (ROOT / "src").rglob("*") if path.is_file()):
+        folder = path.relative_to(ROOT / "src").parts[0]
+        if folder not in ORDER:
+            yield f"{path.relative_to(ROOT)}: its folder has no place in the order"
+            continue
+        for included in sorted(set(included_folders(path)) - {"intaglio", *ORDER[: ORDER.index(folder) + 1]}):
+            yield f"{path.relative_to(ROOT)}: it includes from {included}/, which comes after {folder}/"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults()) or None)
