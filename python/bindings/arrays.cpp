@@ -56,10 +56,11 @@ template <class Convert>
 TensorMap convert_each(const nb::dict& arrays, const Convert& convert) {
   TensorMap tensors;
   for (const auto& [key, array] : arrays) {
-    const auto place = [key = key] { return std::string(nb::repr(key).c_str()); };
-    if (!nb::isinstance<nb::str>(key)) throw InputError("names must be strings, not " + place());
+    std::string name;
+    if (!nb::try_cast(key, name)) throw InputError(std::string("names must be strings, not ") + nb::repr(key).c_str());
+    const auto place = [&name] { return '"' + name + '"'; };
     try {
-      tensors.emplace(nb::cast<std::string>(key), convert(array));
+      tensors.emplace(name, convert(array));
     } catch (Error& error) {
       error.locate(place());
       throw;

@@ -28,6 +28,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             raise
         except TypeError as error:
             raise ArgumentError(str(error)) from error
+        except (ValueError, OverflowError) as error:
+            raise OptionError(str(error)) from error
 
     return call
 

@@ -112,6 +112,12 @@ def test_numbers_take_the_type_of_their_neighbour(dtype):
     np.testing.assert_array_equal(y, np.array([7, 4], dtype), strict=True)
 
 
+def test_a_large_integer_stays_exact():
+    b = ig.Builder()
+    b.output("y", b.input("x", "int64", []) + (2**53 + 1))
+    assert run_in_onnxruntime(b.build(), {"x": np.array(0)})[0].item() == 2**53 + 1
+
+
 def test_a_number_beside_a_value_of_unknown_type():
     def build(opset):
         b = ig.Builder(opset=opset)
@@ -161,6 +167,7 @@ def test_the_builder_imports_a_domain():
         (lambda b, x: b.op("Rleu", x), "Rleu"),
         (lambda b, x: b.op("Relu", x, slope=1), "slope"),
         (lambda b, x: x + np.zeros(2, np.int64), "int64"),
+        (lambda b, x: x - [[1], [1, 2]], "shape"),
         (lambda b, x: x @ normal(3, 3), "MatMul"),
         (lambda b, x: x + ig.Builder().input("z", "float32", [2]), "[Bb]uilder"),
     ],
