@@ -17,7 +17,7 @@ EXCEPTIONS = {
     r"test_training_dropout(_default)?(_mask)?": "the mask is from NumPy's generator, which ONNX does not prescribe",
     r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "the graph itself rounds 1 + tiny before its Log",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "it counts the overhang of ceil_mode as padding; ONNX Runtime does not, nor do ONNX's other cases"
+        "it counts the overhang of ceil_mode as padding; ONNX Runtime does not"
     ),
 }
 # A 16-bit result may be off by two units in the last place.
@@ -46,8 +46,8 @@ def feeds_of(case):
 
 
 def test_enough_cases_are_selected():
-    assert len(CASES) >= 1000
-    assert len(DIFFERENTIABLE) >= 400
+    assert len(CASES) >= 1400
+    assert len(DIFFERENTIABLE) >= 500
 
 
 def marks_of(name):
