@@ -41,7 +41,10 @@ $(PEERS)/installed: benchmarks/requirements.txt
 
 bench: $(PEERS)/installed
 	@scripts/require.sh build
+	$(CONFIGURE)
+	cmake --build $(BUILD) --target ceiling
 	$(PEERS)/bin/pip install --quiet . --config-settings=build-dir=build/wheel
+	$(BUILD)/benchmarks/ceiling
 	PATH="$(CURDIR)/$(PEERS)/bin:$$PATH" python benchmarks/race.py $(WORKLOADS) $(RACE_FLAGS)
 	PATH="$(CURDIR)/$(PEERS)/bin:$$PATH" python benchmarks/first_step.py $(WORKLOADS)
 

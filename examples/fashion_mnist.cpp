@@ -50,7 +50,7 @@ class Network {
   }
 
   ig::Builder builder_{18};
-  std::mt19937 random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run should start alike
+  std::mt19937 random_;
 };
 
 ig::TensorMap load_split(const std::filesystem::path& folder, const std::string& split) {

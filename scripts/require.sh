@@ -40,7 +40,7 @@ for group in "$@"; do
       ;;
     lint)
       need clang-format-19 has_command clang-format-19
-      need clang-tidy-19 has_command clang-tidy-19
+      need clang-tidy-22 has_command clang-tidy-22
       ;;
     data)
       like dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist

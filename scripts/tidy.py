@@ -15,8 +15,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "intaglio" / "tidy"
+# Before version 22, it also searched the system headers, and took five times as long.
 # One vector target is enough, since the kernels' source is the same for all.
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-w", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC="]
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-w", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC="]
 
 
 def output_of(command: list[str], folder: Path) -> str:

@@ -16,7 +16,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const std::exception& error) {
     const nb::object kind = nb::module_::import_("intaglio.errors").attr(class_of(error));
-    const std::string_view message = dynamic_cast<const std::bad_alloc*>(&error) ? "out of memory" : error.what();
+    const std::string message = dynamic_cast<const std::bad_alloc*>(&error) ? "out of memory" : error.what();
     PyErr_SetObject(kind.ptr(),
                     nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace")).ptr());
   }

@@ -17,7 +17,7 @@ std::string format(std::string_view pattern, fmt::format_args arguments);
 
 template <class T>
 const T& printable(const T& value) {
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): used within one expression
 }
 inline std::string_view printable(DType dtype) { return name_of(dtype); }
 std::string printable(const Ints& ints);

@@ -104,8 +104,8 @@ class FloatProduct {
 
   /// Packs a block as panels, one after the other.
   void pack_block(const float* b, std::int64_t block, std::int64_t piece, float* panels) const {
-    std::array<std::int64_t, kBlockDepth> depth_table;     // NOLINT(*-member-init)
-    std::array<std::int64_t, kBlockColumns> column_table;  // NOLINT(*-member-init)
+    std::array<std::int64_t, kBlockDepth> depth_table;
+    std::array<std::int64_t, kBlockColumns> column_table;
     const Offsets depth = shape_.depth.offsets(kB, blocks_.begin(block), std::span(depth_table).first(depth_of(block)));
     const std::int64_t count = columns_.end(piece) - columns_.begin(piece);
     const Offsets columns = shape_.columns.offsets(kB, columns_.begin(piece), std::span(column_table).first(count));
@@ -152,9 +152,9 @@ class FloatProduct {
   }
 
   void multiply_block(const Frame& frame, const Task& task, std::int64_t block, const float* b) const {
-    std::array<std::int64_t, kBlockDepth> depth_table;  // NOLINT(*-member-init)
-    std::array<std::int64_t, kBlockRows> a_table;       // NOLINT(*-member-init)
-    std::array<std::int64_t, kBlockRows> c_table;       // NOLINT(*-member-init)
+    std::array<std::int64_t, kBlockDepth> depth_table;
+    std::array<std::int64_t, kBlockRows> a_table;
+    std::array<std::int64_t, kBlockRows> c_table;
     const Offsets depth = shape_.depth.offsets(kA, blocks_.begin(block), std::span(depth_table).first(depth_of(block)));
     const std::int64_t first_column = columns_.begin(task.columns);
     const std::int64_t columns = columns_.end(task.columns) - first_column;

@@ -29,7 +29,7 @@ std::int64_t AxisGroup::offset(Side side, std::int64_t index) const {
 
 std::span<const std::int64_t> AxisGroup::offsets(Side side, std::int64_t first, std::span<std::int64_t> offsets) const {
   // An odometer, because divisions would cost as much as a shallow product itself.
-  std::array<std::int64_t, 64> digits;  // NOLINT(*-member-init): only as many as there are axes are used
+  std::array<std::int64_t, 64> digits;  // only as many as there are axes are used
   std::int64_t at = 0;
   for (std::size_t i = axes_.size(); i-- > 0; first /= axes_[i].size) {
     digits[i] = first % axes_[i].size;

@@ -106,18 +106,16 @@ void Blueprint::add_operations(const Model& model, const std::map<std::string, d
   for (const Operator* op : find_operators(model.content())) {
     const auto number = static_cast<int>(operations_.size());
     const proto::Node& node = nodes[number];
-    Origin origin{describe(node, op->since.version)};
+    const std::int64_t opset = proto::opset_version(model.content(), node.domain);
+    Origin origin{describe(node, opset)};
     const auto take_priority = [&](const std::string& name) {
       if (priorities.contains(name)) origin.in_place_priority = priorities.at(name);
       unused.erase(name);
     };
     take_priority(node.name);
     std::ranges::for_each(node.outputs, take_priority);
-    Operation& operation =
-        operations_.emplace_back(Operation{.op = op,
-                                           .opset = proto::opset_version(model.content(), node.domain),
-                                           .origin = std::make_shared<Origin>(origin),
-                                           .number = number});
+    Operation& operation = operations_.emplace_back(
+        Operation{.op = op, .opset = opset, .origin = std::make_shared<Origin>(origin), .number = number});
     for (const std::string& name : node.outputs) {
       operation.outputs.push_back(name.empty() ? kAbsent : define(name));
       if (!name.empty()) tensors_.back().maker = number;

@@ -45,6 +45,7 @@ void add_copies(Graph& graph, const Backend& backend) {
     value = dense = dense ? dense : copied(value);
   };
 
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows
   for (std::size_t id = 0, count = graph.nodes().size(); id < count; ++id) {
     Node& node = *graph.nodes()[id];
     const bool has_own_kernel = node.op->kind == Kind::Kernel || node.op->kind == Kind::Composite;

@@ -69,7 +69,10 @@ std::vector<Tensor> Batcher::run(const Ints& order, std::int64_t batch, const Wo
   const bool can_fill_up = real < declared_size_ && !trainer_.options.loss.target.empty();
   try {
     if (!fills_up_) return work(feeds_for(rows), real);
-  } catch (const ModelError&) {
+  } catch (ModelError& error) {
+    if (declared_size_ > 0 && real > declared_size_) {
+      error.advise(text("Use batches of at most {}, or export the model with an open batch size.", declared_size_));
+    }
     if (!can_fill_up) throw;
     fills_up_ = true;
     trainer_.notice(

@@ -32,7 +32,7 @@ Model untied_model(const Model& model, bool wanted, Untied& untied) {
 
 Trainer::Trainer(const Model& model, TrainingOptions given)
     : options(std::move(given)),
-      engine(untied_model(model, options.untie, untied_),
+      engine(untied_model(model, options.untie, untied),
              {options.device, options.threads, options.patterns, options.seed, options.in_place_priority}) {
   if (options.loss.prediction.empty()) fail<OptionError>("training needs a loss");
   located([] { return "loss"; }, [&] { engine.blueprint().at(options.loss.prediction); });
@@ -41,7 +41,7 @@ Trainer::Trainer(const Model& model, TrainingOptions given)
       located([] { return "anchors"; }, [&] { engine.blueprint().at(differentiated_by(anchor).value_or(anchor)); });
   }
   std::erase(options.anchors, "loss");
-  choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied_);
+  choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied);
   create_state();
   give_first_notices();
 }
@@ -64,11 +64,11 @@ void Trainer::create_state() {
 }
 
 void Trainer::give_first_notices() {
-  if (!untied_.empty()) {
+  if (!untied.empty()) {
     notice(text(
         "{} shared one uniform value among several uses, as exporters make it, so each use now has a weight of its own "
         "({} new in all). untie=False keeps them shared.",
-        quote(untied_.begin()->second), untied_.size()));
+        quote(untied.begin()->second), untied.size()));
   }
   const auto has_mode = [](const Blueprint::Operation& each) {
     return each.op->name == "BatchNormalization" || each.op->name == "Dropout";

@@ -24,11 +24,7 @@ class Trainer {
   void notice(const std::string& message);
 
   TrainingOptions options;
-
- private:
-  Untied untied_;
-
- public:
+  Untied untied;
   Engine engine;
   WeightChoice choice;
   std::uint64_t steps_done = 0;

@@ -30,7 +30,9 @@
 #endif
 
 /// The version of `symbol` that was compiled for `target`.
+// NOLINTBEGIN(bugprone-branch-clone): with one target, they are all the same
 #define INTAGLIO_FOR_TARGET(target, symbol)             \
   ((target) == Target::Avx512 ? INTAGLIO_AVX512(symbol) \
    : (target) == Target::Avx2 ? INTAGLIO_AVX2(symbol)   \
                               : HWY_STATIC_DISPATCH(symbol))
+// NOLINTEND(bugprone-branch-clone)
