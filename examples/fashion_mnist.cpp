@@ -16,9 +16,9 @@ class Network {
  public:
   ig::Model build() {
     Value x = builder_.input("image", ig::DType::Float32, {"batch", 1, 28, 28}) / 255;
-    x = block("block1", x, 1, 32);
-    x = block("block2", x, 32, 64);
-    x = builder_.op("Relu", {dense("hidden", builder_.op("Flatten", {x}), 3136, 128)});
+    x = block("block1", x, 1, 16);
+    x = block("block2", x, 16, 32);
+    x = builder_.op("Relu", {dense("hidden", builder_.op("Flatten", {x}), 1568, 128)});
     builder_.output("logits", dense("head", x, 128, 10));
     return builder_.build();
   }
@@ -60,7 +60,7 @@ ig::TensorMap load_split(const std::filesystem::path& folder, const std::string&
 }
 
 void train(const std::filesystem::path& folder, const std::filesystem::path& output) {
-  constexpr double kRate = 2e-3;
+  constexpr double kRate = 3e-3;
   ig::TrainingSession trainer(Network().build(), {.loss = ig::losses::CrossEntropy("logits", "labels"),
                                                   .optimizer = ig::optim::AdamW({.lr = kRate}),
                                                   .training_mode = true});
@@ -75,7 +75,7 @@ void train(const std::filesystem::path& folder, const std::filesystem::path& out
   };
   std::cout << std::fixed << std::setprecision(2);
   trainer.fit(load_split(folder, "train"),
-              {.batch_size = 64, .epochs = 2, .on_step = decay_linearly, .on_epoch = report});
+              {.batch_size = 64, .epochs = 3, .on_step = decay_linearly, .on_epoch = report});
   trainer.save(output);
   std::cout << "trained in " << seconds << " s, on " << trainer.report().target << '\n'
             << "test accuracy: " << 100 * trainer.evaluate(load_split(folder, "t10k"), 100).at("accuracy") << "%\n"

@@ -51,6 +51,7 @@ const OperatorRegistry& builtin_operators() {
     add_indexing(ops);
     add_reductions(ops);
     add_products(ops);
+    add_einsum(ops);
     add_pooling(ops);
     add_normalization(ops);
     add_resizing(ops);

@@ -1,4 +1,4 @@
-"""Operators with many attributes, in awkward combinations, against ONNX Runtime."""
+"""Operators with many attributes, in awkward combinations, against ONNX Runtime and NumPy."""
 
 import numpy as np
 from hypothesis import HealthCheck, assume, given, settings
@@ -187,3 +187,24 @@ def test_reductions(data):
     op = pick(data, "Sum", "Mean", "Max", "Min", "L1", "L2", "LogSumExp", "SumSquare")
     linear_in = ["x"] if op in ("Sum", "Mean") else []
     check(f"Reduce{op}", {"x": normal(*shape)}, [axes], linear_in, keepdims=pick(data, 0, 1))
+
+
+@repeatable
+@given(st.data())
+def test_einsum(data):
+    sizes = {"a": 2, "b": 3, "c": 4, "d": 1, "E": 5}
+    dots = pick(data, "", "", "...")
+    terms = [data.draw(st.text("abcdE", max_size=3)) for _ in range(pick(data, 2, 1, 3))]
+    kept = data.draw(st.permutations(sorted(set("".join(terms)))))[: pick(data, 2, 0, 1, 5)]
+    equation = ",".join(dots + term for term in terms) + pick(data, f"->{dots}{''.join(kept)}", "")
+    leading = [pick(data, (2, 3), (3,), (2, 1), ()) if dots else () for _ in terms]
+    feeds = {f"x{i}": normal(*leading[i], *(sizes[label] for label in term), seed=i) for i, term in enumerate(terms)}
+    (found,) = run(one_node("Einsum", feeds, equation=equation), feeds)
+    assert_close(found, np.einsum(equation, *feeds.values()), 1e-4, 1e-4)
+
+
+def test_max_unpool_undoes_max_pool():
+    x = normal(2, 3, 5, 7)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled, positions = run(one_node("MaxPool", {"x": x}, outputs=("y", "i"), **window), {"x": x})
+    check("MaxUnpool", {"x": pooled}, [positions, np.array(x.shape)], linear_in=["x"], **window)

@@ -24,9 +24,17 @@ EXCEPTIONS = {
 LEAST_RTOL = {"float16": 2**-9, "bfloat16": 2**-6}
 
 
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def feeds_of(case):
+    return {i.name: as_array(value) for i, value in zip(case.model.graph.input, case.data_sets[0][0], strict=True)}
+
+
 def is_supported(case):
     try:
-        ig.InferenceSession(case.model, threads=1)
+        ig.InferenceSession(case.model, threads=1).run(None, feeds_of(case))
     except ig.Error as error:
         return "not supported" not in str(error)
     return True
@@ -35,14 +43,6 @@ def is_supported(case):
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # some cases overflow or divide by zero on purpose
     CASES = {case.name: case for case in load_node_model_tests() if is_supported(case)}
-
-
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
-
-
-def feeds_of(case):
-    return {i.name: as_array(value) for i, value in zip(case.model.graph.input, case.data_sets[0][0], strict=True)}
 
 
 def test_enough_cases_are_selected():

@@ -15,6 +15,7 @@ void add_shapes(OperatorRegistry& ops);
 void add_indexing(OperatorRegistry& ops);
 void add_reductions(OperatorRegistry& ops);
 void add_products(OperatorRegistry& ops);
+void add_einsum(OperatorRegistry& ops);
 void add_pooling(OperatorRegistry& ops);
 void add_normalization(OperatorRegistry& ops);
 void add_resizing(OperatorRegistry& ops);

@@ -84,6 +84,22 @@ Value norm_pooled(const Call& call) {
   return channels_second(cast(pool.merged(norms), pool.x.dtype()));
 }
 
+/// The indices are positions in the flattened result, as MaxPool gave them.
+Value unpooled(const Call& call) {
+  const Value x = call[0];
+  const Window window = window_over(call, call.ints("kernel_shape"), x.shape());
+  expect(call[1].shape() == x.shape(), "the indices {} do not fit {}", call[1].shape(), x.shape());
+  Shape shape = x.shape();
+  for (std::int64_t axis = 0; axis < window.rank(); ++axis) {
+    shape[axis + 2] =
+        ((shape[axis + 2] - 1) * window.strides[axis]) + window.size[axis] - window.before[axis] - window.after[axis];
+  }
+  shape = call.known_ints(2).value_or(shape);
+  const Value zeros = call.graph().full({x.dtype(), {1, element_count(shape), 1}}, 0);
+  const Value positions = reshape(checked_indices(call[1], zeros.size()), {1, x.size()});
+  return reshape(scatter(zeros, positions, reshape(x, {1, x.size(), 1}), "replace"), shape);
+}
+
 Ints spatial_axes(Value x) { return range(2, x.rank()); }
 
 /// The gradient goes to the first of the greatest, as in MaxPool.
@@ -137,6 +153,10 @@ void add_pooling(OperatorRegistry& ops) {
            .attributes = pooling_attributes({"storage_order", 0}),
            .outputs = 2},
           max_pooled);
+  ops.add("MaxUnpool", since(9),
+          {{floats[0], setting("I"), optional_setting("output_shape")},
+           window_attributes({required("kernel_shape", Ints())})},
+          unpooled);
   ops.add("AveragePool", since(1), {floats, pooling_attributes({"count_include_pad", 0})}, average_pooled);
   ops.add("LpPool", since(2), {floats, pooling_attributes({"p", 2})}, norm_pooled);
   ops.add("GlobalAveragePool", since(1), {floats},
