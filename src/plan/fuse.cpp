@@ -57,8 +57,9 @@ class Groups {
     std::ranges::sort(ancestors, {}, by_position);
     std::ranges::sort(descendants, {}, by_position);
     std::vector<int> free{groups_[first].position, groups_[second].position};
-    for (const auto* moved : {&ancestors, &descendants})
+    for (const auto* moved : {&ancestors, &descendants}) {
       std::ranges::transform(*moved, std::back_inserter(free), by_position);
+    }
     std::ranges::sort(free);
     auto next = free.begin();
     for (const int group : ancestors) groups_[group].position = *next++;
@@ -126,7 +127,8 @@ class Groups {
 
 /// The one operand of a cheap node that is as large as its result.
 Value only_large_operand(const Node& node) {
-  if (node.op->kind != Kind::Elementwise || !node.op->cheap) return {};
+  // A narrow float is rounded only where it is stored, so a duplicate would not equal its own stored maximum.
+  if (node.op->kind != Kind::Elementwise || !node.op->cheap || is_narrow_float(node.type().dtype)) return {};
   Value found;
   for (const Value input : node.inputs) {
     if (!is_large(input)) continue;

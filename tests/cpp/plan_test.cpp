@@ -72,6 +72,19 @@ TEST(Planner, AFitAndItsGradientsTakeOnePass) {
   EXPECT_EQ(std::ranges::count(plan.steps, Shape({64, 32}), [](const Step& step) { return step.region.shape; }), 1);
 }
 
+TEST(Planner, DuplicatedWorkStillEqualsItsOwnMaximum) {
+  for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+    const Example example(random_tensors({{64, 9}, {9}, {9}}, dtype), [](const Values& in) {
+      // The product has a second reader in one region and not in the other, so they pair instructions differently.
+      const Value scaled = in[0] * in[1];
+      const Value shifted = scaled + in[2];
+      const Value wins = equal(shifted, reduce_max(shifted, {1}));
+      return Values{reduce_max(wins, {1}), select(wins, scaled, 0)};
+    });
+    EXPECT_EQ(run_compiled(example).results[0].to_vector<int>(), std::vector(64, 1)) << name_of(dtype);
+  }
+}
+
 /// Two results that could each overwrite one dying input. Returns the name of the one that does.
 std::string winner(double first, double second) {
   const Example example(random_tensors({{4, 4}}), [&](const Values& in) {

@@ -107,13 +107,10 @@ TileFunction elementwise(const Op& op) {
   return nullptr;
 }
 
+/// Never a fused multiply-add: work that the planner duplicates must give the same bits in every region.
 template <V (*kOuter)(V, V), V (*kInner)(V, V)>
 HWY_INLINE V nested(V a, V b, V c) {
   return kOuter(kInner(a, b), c);
-}
-template <>
-HWY_INLINE V nested<add, multiply>(V a, V b, V c) {
-  return hn::MulAdd(a, b, c);
 }
 
 template <V (*kOuter)(V, V)>
@@ -193,8 +190,9 @@ HWY_INLINE V fold_vectors(const float* from, std::int64_t count, std::int64_t st
   chains.fill(splat(Fold::kIdentity));
   for (; count >= kUnroll; count -= kUnroll) {
 #pragma GCC unroll 4
-    for (std::int64_t i = 0; i < kUnroll; ++i, from += stride)
+    for (std::int64_t i = 0; i < kUnroll; ++i, from += stride) {
       chains[i] = Fold::combine(chains[i], load_first(from, lanes));
+    }
   }
   for (; count > 0; --count, from += stride) chains[0] = Fold::combine(chains[0], load_first(from, lanes));
   return Fold::combine(Fold::combine(chains[0], chains[1]), Fold::combine(chains[2], chains[3]));
