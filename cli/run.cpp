@@ -19,8 +19,9 @@ Json elements(const Tensor& tensor, std::int64_t most) {
 std::string preview(const Tensor& tensor) {
   constexpr std::int64_t kShown = 8;
   Names parts;
-  for (const Json& element : elements(tensor, kShown))
+  for (const Json& element : elements(tensor, kShown)) {
     parts.push_back(element.is_number_float() ? text("{:.6g}", element.get<double>()) : element.dump());
+  }
   if (tensor.size() > kShown) parts.emplace_back("...");
   return joined(parts, " ");
 }
@@ -31,11 +32,13 @@ void run(const CommonArguments& common, const Names& fetch) {
   const Model model = load(common.model);
   const InferenceSession session(model, common.session);
   Names names = fetch;
-  for (const ValueInfo& output : fetch.empty() ? model.outputs() : std::vector<ValueInfo>())
+  for (const ValueInfo& output : fetch.empty() ? model.outputs() : std::vector<ValueInfo>()) {
     names.push_back(output.name);
+  }
   const bool is_single = common.output.ends_with(".npy");
-  if (is_single && names.size() != 1)
+  if (is_single && names.size() != 1) {
     fail<OptionError>("an .npy file holds one array, but there are {} results; write an .npz file", names.size());
+  }
 
   TensorMap feeds = load_data(common.data, model);
   for (const ValueInfo& input : model.inputs()) {

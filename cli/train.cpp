@@ -23,13 +23,16 @@ std::string find_target(const Model& model, const TensorMap& data) {
     if (!contains(inputs, name)) unclaimed.push_back(name);
   }
   for (const std::string& input : inputs) {
-    if (!data.contains(input))
+    if (!data.contains(input)) {
       fail<InputError>("there is no data for the input {}. No input claims: {}.", quote(input), listed(unclaimed));
+    }
   }
-  if (unclaimed.empty())
+  if (unclaimed.empty()) {
     fail<OptionError>("the loss needs a target: add it as --data NAME=FILE, or name an input with --target");
-  if (unclaimed.size() > 1)
+  }
+  if (unclaimed.size() > 1) {
     fail<OptionError>("no input claims {}; say which is the target with --target", listed(unclaimed));
+  }
   return unclaimed[0];
 }
 
@@ -55,8 +58,9 @@ Loss loss_for(const TrainArguments& arguments, const Model& model, const TensorM
 /// With --target, an archive may hold further arrays.
 TensorMap needed_data(TensorMap data, const Model& model, const std::string& target) {
   const Names inputs = names_of(model.inputs());
-  if (!target.empty())
+  if (!target.empty()) {
     std::erase_if(data, [&](const auto& array) { return array.first != target && !contains(inputs, array.first); });
+  }
   return data;
 }
 

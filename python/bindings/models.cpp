@@ -10,8 +10,9 @@ std::vector<Value> add_node(Builder& builder, const std::string& type, const std
                             const std::map<std::string, PlainAttribute>& plain, const nb::dict& tensors,
                             const std::string& domain, const std::string& name, int outputs) {
   Attributes attributes;
-  for (const auto& entry : plain)
+  for (const auto& entry : plain) {
     std::visit([&](const auto& value) { attributes.set(entry.first, value); }, entry.second);
+  }
   for (const auto& [key, tensor] : to_tensors(tensors)) attributes.set(key, tensor);
   std::vector<Value> operands;
   operands.reserve(inputs.size());

@@ -39,8 +39,9 @@ void bind_inference(nb::module_& module) {
            [](const InferenceSession& self, const Names& outputs, const nb::dict& arrays) {
              const TensorMap feeds = to_tensors(arrays);
              nb::list results;
-             for (const Tensor& result : without_gil([&] { return self.run(outputs, feeds); }))
+             for (const Tensor& result : without_gil([&] { return self.run(outputs, feeds); })) {
                results.append(to_array(result));
+             }
              return results;
            })
       .def("run_into",

@@ -214,8 +214,9 @@ void plain_product(const ProductShape& shape, const Offsets a_depth, const Offse
         const T* a = starts[kA] + (shape.is_channelwise ? j : 0);
         const T* b = starts[kB] + b_columns[j];
         Sum sum = 0;
-        for (std::size_t k = 0; k < a_depth.size(); ++k)
+        for (std::size_t k = 0; k < a_depth.size(); ++k) {
           sum += convert<Sum>(a[a_depth[k]]) * convert<Sum>(b[b_depth[k]]);
+        }
         starts[kC][j] = convert<T>(sum);
       }
     }

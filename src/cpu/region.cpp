@@ -77,8 +77,9 @@ class RegionCompiler {
           static_cast<std::int64_t>(size_of(holds_totals ? lane_type(access.dtype) : access.dtype)));
     };
     for (const Access& input : step_.inputs) add(input, false);
-    for (std::size_t i = 0; i < step_.outputs.size(); ++i)
+    for (std::size_t i = 0; i < step_.outputs.size(); ++i) {
       add(step_.outputs[i], is_reduction(code_[step_.region.results[i]]));
+    }
     return all;
   }
 
@@ -107,8 +108,9 @@ class RegionCompiler {
       const std::int64_t runs = tiling.is_dense(stream) ? 1 : tiling.tile_rows;
       for (std::int64_t run = 0; run < runs; ++run) {
         const std::int64_t start = (tiling.next_tile(stream) + (run * tiling.row_strides[stream])) * bytes;
-        for (std::int64_t at = 0; at < tile_elements() / runs * bytes; at += kAlignment)
+        for (std::int64_t at = 0; at < tile_elements() / runs * bytes; at += kAlignment) {
           program_.prefetches.push_back({stream, start + at});
+        }
       }
     }
   }
@@ -132,8 +134,9 @@ class RegionCompiler {
   }
 
   TileOperand use(int value) {
-    if (--uses_left_[value] == 0 && contains(temporaries_, slots_[value].slot))
+    if (--uses_left_[value] == 0 && contains(temporaries_, slots_[value].slot)) {
       free_registers(value).push_back(slots_[value].slot);
+    }
     return slots_[value];
   }
 

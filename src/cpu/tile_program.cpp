@@ -38,8 +38,9 @@ class ChunkRunner {
         loaded_(reinterpret_cast<Loaded*>(scratch + program.register_offsets.back())),
         slots_(reinterpret_cast<std::byte**>(loaded_ + program.loads.size())) {
     for (std::size_t i = 0; i < streams_; ++i) slots_[i] = frame.at(program.addresses[i]);
-    for (std::size_t i = 0; i + 1 < program.register_offsets.size(); ++i)
+    for (std::size_t i = 0; i + 1 < program.register_offsets.size(); ++i) {
       slots_[streams_ + i] = scratch + program.register_offsets[i];
+    }
     for (const auto& [slot, value] : program.constants) fill(slots_[slot], kUniformElements, value);
     for (const TileProgram::Totals& totals : program.totals) {
       slots_[totals.stream] = totals_of(program, totals, frame, chunk);
@@ -76,8 +77,9 @@ class ChunkRunner {
       const auto& [instruction, is_uniform] = program_.loads[i];
       const Tile wanted = is_uniform ? Tile{slots_, 1, kUniformElements} : tile;
       Loaded& held = loaded_[i];
-      if (held.source == slots_[instruction.a.slot] && held.rows >= wanted.rows && held.columns == wanted.columns)
+      if (held.source == slots_[instruction.a.slot] && held.rows >= wanted.rows && held.columns == wanted.columns) {
         continue;
+      }
       held = {slots_[instruction.a.slot], wanted.rows, wanted.columns};
       instruction.run(instruction, wanted);
     }

@@ -44,8 +44,9 @@ bool choose_rows(std::vector<Level>& axes, std::int64_t tile_elements) {
   const bool transposes = rows != outer_end;
   if (!transposes) {
     rows = outer_end - 1;
-    if (rows->count * columns.count * 4 < tile_elements)
+    if (rows->count * columns.count * 4 < tile_elements) {
       rows = std::ranges::max_element(axes.begin(), outer_end, {}, &Level::count);
+    }
   }
   std::rotate(rows, rows + 1, outer_end);
   return transposes;
@@ -81,8 +82,9 @@ void divide_into_chunks(Tiling& tiling, const std::vector<Stream>& streams, std:
   Ints inner;
   for (std::size_t i = 0; i < streams.size(); ++i) {
     most_copies = std::min(most_copies, affordable(streams[i]));
-    if (affordable(streams[i]) < wanted)
+    if (affordable(streams[i]) < wanted) {
       std::erase_if(outer, [&](std::int64_t level) { return tiling.levels[level].strides[i] == 0; });
+    }
   }
   if (count_of(tiling.levels, outer) < most_copies) {
     outer = range(std::ssize(tiling.levels));

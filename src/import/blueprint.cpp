@@ -31,8 +31,9 @@ std::vector<const Operator*> find_operators(const proto::Model& model) {
   for (const proto::Node& node : model.graph.nodes) {
     const std::int64_t opset = proto::opset_version(model, node.domain);
     operators.push_back(builtin_operators().find(proto::canonical_domain(node.domain), node.op_type, opset));
-    if (!operators.back())
+    if (!operators.back()) {
       missing.insert(operator_name(node, opset) + (opset == 0 ? " (its domain is not imported)" : ""));
+    }
   }
   if (!missing.empty()) fail("these operators are not supported: {}", joined({missing.begin(), missing.end()}));
   return operators;
@@ -41,16 +42,19 @@ std::vector<const Operator*> find_operators(const proto::Model& model) {
 void check_arity(const Definition& definition, const proto::Node& node) {
   const std::vector<InputRule>& rules = definition.inputs;
   const bool is_variadic = !rules.empty() && rules.back().arity == Arity::Variadic;
-  if (!is_variadic && node.inputs.size() > rules.size())
+  if (!is_variadic && node.inputs.size() > rules.size()) {
     fail("it has {} inputs, and takes at most {}", node.inputs.size(), rules.size());
+  }
   for (std::size_t i = 0; i < std::max(rules.size(), node.inputs.size()); ++i) {
     const InputRule& rule = rule_for(definition, i);
-    if (rule.arity != Arity::Optional && (i >= node.inputs.size() || node.inputs[i].empty()))
+    if (rule.arity != Arity::Optional && (i >= node.inputs.size() || node.inputs[i].empty())) {
       fail("the input {} is missing", rule.name);
+    }
   }
   if (node.outputs.empty()) fail("it has no output");
-  if (node.outputs.size() > definition.outputs)
+  if (node.outputs.size() > definition.outputs) {
     fail("it has {} outputs, and gives at most {}", node.outputs.size(), definition.outputs);
+  }
 }
 
 Attributes attributes_of(const proto::Node& node) {
@@ -146,8 +150,9 @@ void Blueprint::sort_operations() {
   std::vector<std::pair<int, std::size_t>> stack;
   const auto enter = [&](int number) {
     if (number == kAbsent || visits[number] == Visit::Done) return;
-    if (visits[number] == Visit::Open)
+    if (visits[number] == Visit::Open) {
       fail("the graph has a cycle, through {}", operations_[number].origin->description);
+    }
     visits[number] = Visit::Open;
     stack.emplace_back(number, 0);
   };
@@ -175,8 +180,9 @@ void Blueprint::sort_operations() {
 void Blueprint::check_types_known_at_load() {
   for (const Operation& operation : operations_) {
     std::vector<DType> dtypes;
-    for (const int input : operation.inputs)
+    for (const int input : operation.inputs) {
       dtypes.push_back(input == kAbsent ? DType::Undefined : tensors_[input].dtype);
+    }
     located([&] { return operation.origin->description; },
             [&] {
               check_types(operation.op->definition, dtypes);

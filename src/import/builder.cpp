@@ -58,8 +58,9 @@ Builder::Value Builder::Value::op(const std::string& type, const Value& other) c
 Builder::Value Builder::Value::scalar(double number) const {
   const Tensor exact = Tensor::scalar(number);
   if (!is_supported(dtype())) {
-    if (draft_ && proto::opset_version(draft_->model, "") < kFirstWithCastLike)
+    if (draft_ && proto::opset_version(draft_->model, "") < kFirstWithCastLike) {
       fail<OptionError>("the type of {} is not known here, so give {} as an array of that type", quote(name_), number);
+    }
     return builder().constant(exact).op("CastLike", *this);
   }
   if (!is_float(dtype()) && exact.cast(dtype()).item<double>() != number) {
@@ -69,8 +70,9 @@ Builder::Value Builder::Value::scalar(double number) const {
 }
 
 Builder::Builder(std::int64_t opset) : draft_(std::make_shared<Draft>()) {
-  if (opset < 1 || opset > kNewestOpset)
+  if (opset < 1 || opset > kNewestOpset) {
     fail<OptionError>("the opset must be from 1 to {}, not {}", kNewestOpset, opset);
+  }
   draft_->model.ir_version = ir_version_for(opset);
   draft_->model.producer_name = "intaglio";
   draft_->model.graph.name = "main";
@@ -132,8 +134,9 @@ std::vector<Builder::Value> Builder::node(const std::string& type, const std::ve
   proto::import_domain(draft_->model, options.domain, 1);
   const Operator* op = builtin_operators().find(proto::canonical_domain(options.domain), type,
                                                 proto::opset_version(draft_->model, options.domain));
-  for (const auto& [name, value] : attributes)
+  for (const auto& [name, value] : attributes) {
     node.attributes.push_back(proto::encode(name, as_declared(op, name, value)));
+  }
 
   std::vector<Value> outputs;
   for (int i = 0; i < options.outputs; ++i) {
@@ -142,8 +145,9 @@ std::vector<Builder::Value> Builder::node(const std::string& type, const std::ve
     draft_->provisional.insert(name);
     outputs.push_back({draft_, name});
     // A definition gives the type of the first output, and any number of outputs are all alike.
-    if (op && (i == 0 || op->definition.outputs == Definition::kAnyNumber))
+    if (op && (i == 0 || op->definition.outputs == Definition::kAnyNumber)) {
       draft_->dtypes[name] = result_type(op->definition, dtypes, attributes);
+    }
   }
   draft_->model.graph.nodes.push_back(std::move(node));
   return outputs;
@@ -152,8 +156,9 @@ std::vector<Builder::Value> Builder::node(const std::string& type, const std::ve
 Builder::Value Builder::output(const std::string& name, const Value& value) {
   if (value.draft_ != draft_) fail<OptionError>("the output {} is not a value of this Builder", quote(name));
   std::vector<proto::ValueInfo>& outputs = draft_->model.graph.outputs;
-  if (std::ranges::find(outputs, name, &proto::ValueInfo::name) != outputs.end())
+  if (std::ranges::find(outputs, name, &proto::ValueInfo::name) != outputs.end()) {
     fail<OptionError>("{} is an output already", quote(name));
+  }
   if (name != value.name()) {
     draft_->declare(name, value.dtype());
     const std::string source =

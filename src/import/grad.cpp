@@ -27,8 +27,9 @@ Model grad(const Model& model, const GradOptions& options) {
   std::unordered_set<std::string> taken(names.begin(), names.end());
 
   const auto differentiable = [&](const std::string& name) {
-    if (!taken.contains(name))
+    if (!taken.contains(name)) {
       fail<OptionError>("grad: there is no tensor {}. {}", quote(name), suggestion(name, names));
+    }
     ValueInfo info = described(model, name);
     if (info.dtype != DType::Undefined && !is_float(info.dtype)) {
       fail<OptionError>("grad: {} is {}, and only floating-point tensors have gradients", quote(name), info.dtype);

@@ -21,8 +21,9 @@ Values Importer::values(const Names& names) {
   };
   for (const std::string& name : names) need(blueprint_.at(name));
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows
-  for (std::size_t next = 0; next < needed.size(); ++next)
+  for (std::size_t next = 0; next < needed.size(); ++next) {
     std::ranges::for_each(blueprint_.operations()[needed[next]].inputs, need);
+  }
   std::ranges::sort(needed);
   for (const int operation : needed) import(blueprint_.operations()[operation]);
 
@@ -67,8 +68,9 @@ void Importer::import(const Blueprint::Operation& operation) {
     }
   } catch (Error& error) {
     // A failed `require` has named its node already.
-    if (!std::string_view(error.what()).starts_with(operation.origin->description))
+    if (!std::string_view(error.what()).starts_with(operation.origin->description)) {
       error.locate(operation.origin->description);
+    }
     throw;
   }
 }

@@ -40,8 +40,9 @@ Tensors evaluate_composite(const Node& node, const Tensors& inputs) {
     bindings[name] = input;
     operands.push_back(graph.input(name, input.type()));
   }
-  for (const Value result : decompose(graph.add(*node.op, operands, node.attributes)))
+  for (const Value result : decompose(graph.add(*node.op, operands, node.attributes))) {
     graph.outputs.push_back({"", result});
+  }
   graph.tidy();
   return evaluate(graph, bindings);
 }

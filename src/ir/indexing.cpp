@@ -66,8 +66,9 @@ const Op op::Gather({
           Tensor result = Tensor::empty(node.type());
           const std::size_t size = size_of(result.dtype());
           std::byte* next = result.data();
-          for (const std::int64_t at : indexed_positions(in[0], in[1]))
+          for (const std::int64_t at : indexed_positions(in[0], in[1])) {
             next = std::copy_n(in[0].data() + (at * size), size, next);
+          }
           return result;
         },
     .derivative = [](const Backward& d) { return scatter(full_like(d.x, 0), d[1], d.g, "add"); },

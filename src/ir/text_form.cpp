@@ -188,8 +188,9 @@ std::string to_text(const Graph& graph) {
     for (const Value value : node->results()) result += text("%{} ", value.id());
     result += text("= {}", node->op->name);
     for (const Value input : node->inputs) result += text(" %{}", input.id());
-    for (const auto& [name, attribute] : node->attributes)
+    for (const auto& [name, attribute] : node->attributes) {
       result += text(" {}={}", name, attribute_text(name, attribute));
+    }
     result += " :";
     for (const Type& type : node->types) result += text(" {}", type);
     if (node->origin) result += " @ " + quote(node->origin->description);

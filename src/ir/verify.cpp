@@ -16,8 +16,9 @@ void verify(const Graph& graph) {
     located([&] { return text("invalid graph, at node {} ({})", id, node.op->name); },
             [&] {
               expect(node.graph == &graph && static_cast<std::size_t>(node.id) == id, "it is out of place");
-              for (const Value input : node.inputs)
+              for (const Value input : node.inputs) {
                 expect(stands_before(input, id), "an operand is not defined before it");
+              }
               expect(node.op->infer(node) == node.types, "its type does not follow from its operands");
               if (node.is(op::Input) || node.is(op::State)) {
                 expect(sources.emplace(node.attributes.string("name"), &node).second, "its name is taken");

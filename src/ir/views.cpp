@@ -176,8 +176,9 @@ const Op op::OverlapAdd({
         [](const Node& node, const Tensors& in) {
           Tensor sums = Tensor::zeros({DType::Float64, node.type().shape});
           std::int64_t next = 0;
-          for (const std::int64_t at : placements(node)[0].positions())
+          for (const std::int64_t at : placements(node)[0].positions()) {
             sums.values<double>()[at] += real_at(in[0], next++);
+          }
           return sums.cast(node.type().dtype);
         },
     .derivative = [](const Backward& d) { return windows(d.g, Window::from(d.node.attributes), scalar_like(d.g, 0)); },

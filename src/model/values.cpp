@@ -23,8 +23,9 @@ intaglio::Tensor elements_of(const Tensor& message) {
   const intaglio::Type type{dtype_numbered(message.data_type), message.dims};
   if (!is_supported(type.dtype)) fail("the element type {} is not supported", type.dtype);
   if (const std::optional<Bytes>& raw = message.raw_data) {
-    if (raw->view.size() != type.bytes())
+    if (raw->view.size() != type.bytes()) {
       fail("{} takes {} bytes, but {} are stored", type, type.bytes(), raw->view.size());
+    }
     return intaglio::Tensor::borrow(type, raw->view.data(), raw->owner);
   }
   if (message.is_external()) fail("its data is in another file; load the model by its path, so that it can be found");
@@ -172,8 +173,9 @@ Names tensor_names(const Graph& graph) {
 
 intaglio::ValueInfo declaration(const Graph& graph, const std::string& name) {
   for (const std::vector<ValueInfo>* list : {&graph.inputs, &graph.outputs, &graph.value_info}) {
-    if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end())
+    if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) {
       return decode(*found);
+    }
   }
   const auto found = std::ranges::find(graph.initializers, name, &Tensor::name);
   if (found == graph.initializers.end()) return {.name = name};

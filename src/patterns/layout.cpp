@@ -21,8 +21,9 @@ Replacement merge_views(const Site& at) {
   if (node.op->kind != Kind::View) return {};
   const Shape& shape = node.type().shape;
   Value x;
-  if (at.match({op::Transpose, {op::Transpose, &x}}))
+  if (at.match({op::Transpose, {op::Transpose, &x}})) {
     return transpose(x, permuted(order_of(node[0].node()), order_of(node)));
+  }
   if (at.match({op::Transpose, {op::Broadcast, &x}})) return broadcast(transpose(x, order_of(node)), shape);
   if (at.match({op::Transpose, &x}) && keeps_element_order(node)) return reshape(x, shape);
   if (at.match({op::Reshape, {op::Reshape, &x}})) return reshape(x, shape);
@@ -66,8 +67,9 @@ Replacement sink_transposes(const Site& at) {
 Replacement sink_broadcasts(const Site& at) {
   const Node& node = at.node;
   const auto is_broadcast = [](Value x) { return x.is(op::Broadcast) || x.is(op::Full); };
-  if (node.op->kind != Kind::Elementwise || node.inputs.empty() || !std::ranges::all_of(node.inputs, is_broadcast))
+  if (node.op->kind != Kind::Elementwise || node.inputs.empty() || !std::ranges::all_of(node.inputs, is_broadcast)) {
     return {};
+  }
   Shape least(node.type().shape.size(), 1);
   for (const Value x : node.inputs) {
     if (x.is(op::Broadcast)) least = broadcast_shapes(least, x.node()[0].shape());

@@ -76,8 +76,9 @@ Replacement simplify_algebra(const Site& at) {
   if (at.match({op::ReduceSum, {op::Neg, &x}})) return -sum(x, at.node.attributes.ints("axes"));
   if (at.match({op::Div, &x, &y})) {
     int exponent = 0;
-    if (const auto factor = reciprocal_of(y); factor && std::abs(std::frexp(*factor, &exponent)) == 0.5)
+    if (const auto factor = reciprocal_of(y); factor && std::abs(std::frexp(*factor, &exponent)) == 0.5) {
       return x * *factor;
+    }
   }
   return {};
 }

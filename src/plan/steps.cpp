@@ -59,8 +59,9 @@ class StepBuilder {
     Step step{.region = {.shape = group.front()->inputs[0].shape()}};
     for (const Node* node : group) {
       Region::Instruction instruction{node->op, node->type().dtype};
-      for (std::size_t i = 0; i < node->inputs.size(); ++i)
+      for (std::size_t i = 0; i < node->inputs.size(); ++i) {
         instruction.operands[i] = operand(step, *node, node->inputs[i]);
+      }
       const Value result = node->result();
       instruction_of_[result.id()] = append(step.region, instruction);
       if (!is_stored_[result.id()]) continue;

@@ -57,8 +57,9 @@ void Batcher::conform(const ValueInfo& input, Tensor& array) {
 
 TensorMap Batcher::feeds_for(const Ints& rows) const {
   TensorMap feeds;
-  for (const auto& [name, array] : data_)
+  for (const auto& [name, array] : data_) {
     feeds[name] = take_rows(array, rows).cast(conversions_.contains(name) ? conversions_.at(name) : array.dtype());
+  }
   return feeds;
 }
 

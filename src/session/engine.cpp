@@ -21,9 +21,10 @@ std::unique_ptr<Backend> backend_for(const SessionOptions& options) {
     fail<OptionError>("threads must be from 1 to {}, not {}", limits::kThreads, options.threads);
   }
   if (options.device == "reference") return nullptr;
-  if (options.device != "cpu")
+  if (options.device != "cpu") {
     fail<OptionError>("there is no device {}. {}", quote(options.device),
                       suggestion(options.device, {"cpu", "reference"}));
+  }
   return cpu::make_backend(options.threads == 0 ? available_cores() : options.threads);
 }
 
@@ -80,8 +81,9 @@ Value Trace::state(const std::string& name) {
 
 Value Trace::source(const Blueprint::NamedTensor& tensor) {
   if (engine_.state.contains(tensor.name)) return cast(state(tensor.name), tensor.dtype);
-  if (tensor.is_initializer && !(tensor.declared && feeds_.contains(tensor.name)))
+  if (tensor.is_initializer && !(tensor.declared && feeds_.contains(tensor.name))) {
     return graph.constant(engine_.initializers.at(tensor.name));
+  }
   return feed(tensor.name);
 }
 
@@ -114,8 +116,9 @@ Engine::Engine(const Model& model, const SessionOptions& options)
       backend_(backend_for(options)),
       seed_(options.seed) {
   in_file_of(model, [&] {
-    for (const proto::Tensor& tensor : model_.content().graph.initializers)
+    for (const proto::Tensor& tensor : model_.content().graph.initializers) {
       initializers[tensor.name] = proto::decode(tensor);
+    }
   });
 }
 
@@ -142,8 +145,9 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
 
   const Types& types = entry->program->result_types();
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (results[i].type() != types[i])
+    if (results[i].type() != types[i]) {
       fail<InputError>("{} is {}, but its buffer is {}", quote(request.names[i]), types[i], results[i].type());
+    }
   }
   results.reserve(types.size());
   while (results.size() < types.size()) results.push_back(Tensor::empty(types[results.size()]));
@@ -214,14 +218,16 @@ void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
       if (!request.extra_feed.empty()) known.emplace_back(request.extra_feed);
       fail<InputError>("{} was fed, but the model has no such input. {}", quote(name), suggestion(name, known));
     }
-    if (state.contains(name))
+    if (state.contains(name)) {
       fail<InputError>("{} is being trained, so it cannot be fed; use set_weights", quote(name));
+    }
     const DType dtype = blueprint_.tensors()[number].dtype;
     if (dtype != DType::Undefined && dtype != feed.dtype()) {
       fail<InputError>("Input {} was fed as {}; the model declares {}.", quote(name), feed.dtype(), dtype);
     }
-    if (declared->shape && !fits(feed.shape(), *declared->shape, request.rows > 0 ? 1 : 0))
+    if (declared->shape && !fits(feed.shape(), *declared->shape, request.rows > 0 ? 1 : 0)) {
       throw InputError(fed_as(*declared, feed));
+    }
   }
 }
 

@@ -14,8 +14,9 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
   };
   for (const Step& step : plan.steps) {
-    if (const auto nodes = std::ranges::count_if(step.region.code, computes); nodes > 1)
+    if (const auto nodes = std::ranges::count_if(step.region.code, computes); nodes > 1) {
       hits[kFuseElementwise] += nodes - 1;
+    }
   }
   report.in_place = std::ranges::count_if(
       plan.buffers, [](const Buffer& buffer) { return buffer.overwrites != kNone && buffer.place != Place::State; });
@@ -93,8 +94,9 @@ void Program::run(const TensorMap& feeds, std::span<Tensor> results, Workspace& 
     }
   };
   workspace.buffers.clear();
-  for (const Binding& binding : bindings_)
+  for (const Binding& binding : bindings_) {
     workspace.buffers.push_back(static_cast<std::byte*>(const_cast<void*>(address(binding))));
+  }
   executable_->run(workspace.buffers, workspace.memory.get() + scratch_offset);
 }
 

@@ -37,8 +37,9 @@ Trainer::Trainer(const Model& model, TrainingOptions given)
   if (options.loss.prediction.empty()) fail<OptionError>("training needs a loss");
   located([] { return "loss"; }, [&] { engine.blueprint().at(options.loss.prediction); });
   for (const std::string& anchor : options.anchors) {
-    if (anchor != "loss")
+    if (anchor != "loss") {
       located([] { return "anchors"; }, [&] { engine.blueprint().at(differentiated_by(anchor).value_or(anchor)); });
+    }
   }
   std::erase(options.anchors, "loss");
   choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied);
@@ -55,12 +56,14 @@ void Trainer::create_state() {
     }
   }
   for (const std::string& moment : rule_of(options.optimizer).moments) {
-    for (const std::string& name : choice.trainable)
+    for (const std::string& name : choice.trainable) {
       engine.state[optimizer_state(moment, name)] = Tensor::zeros(engine.state[name].type());
+    }
   }
   engine.state[optimizer_state("counter")] = Tensor::scalar(0.0);
-  for (const auto& [name, value] : options.optimizer.settings())
+  for (const auto& [name, value] : options.optimizer.settings()) {
     settings_.push_back(engine.state[optimizer_state(name)] = Tensor::scalar(value));
+  }
 }
 
 void Trainer::give_first_notices() {
@@ -140,11 +143,13 @@ void Trainer::trace_updates(Trace& trace, const Values& gradients) const {
     Names names{choice.trainable[i]};
     const Value weight = trace.state(names[0]);
     Values operands{weight, cast(gradients[i], weight.dtype())};
-    for (const std::string& moment : rule.moments)
+    for (const std::string& moment : rule.moments) {
       operands.push_back(trace.state(names.emplace_back(optimizer_state(moment, choice.trainable[i]))));
+    }
     std::ranges::copy(scalars[weight.dtype()], std::back_inserter(operands));
-    for (const Value next : trace.graph.add(*rule.update, operands).results())
+    for (const Value next : trace.graph.add(*rule.update, operands).results()) {
       trace.graph.updates.push_back({names[next.index()], next});
+    }
   }
 }
 
@@ -190,8 +195,9 @@ void Trainer::set_weights(const TensorMap& weights) {
       for (const auto& [other, initial] : engine.initializers) names.push_back(other);
       fail<InputError>("the model has no weight {}. {}", quote(name), suggestion(name, names));
     }
-    if (value.type() != known->second.type())
+    if (value.type() != known->second.type()) {
       fail<InputError>("the weight {} is {}, not {}", quote(name), known->second.type(), value.type());
+    }
     if (!engine.state.contains(name)) engine.forget_programs();
     const Tensor& stored = engine.state.contains(name) ? engine.state.at(name) : known->second;
     writes.emplace_back(stored, value.cast(stored.dtype()));

@@ -58,8 +58,9 @@ TensorMap TrainingSession::step(const TensorMap& feeds) {
   const Names& anchors = trainer_->options.anchors;
   std::vector<Tensor> results = trainer_->step(feeds, 0, anchors);
   TensorMap named;
-  for (std::size_t i = 0; i < results.size(); ++i)
+  for (std::size_t i = 0; i < results.size(); ++i) {
     named.emplace(i == 0 ? std::string_view("loss") : anchors[i - 1], std::move(results[i]));
+  }
   return named;
 }
 
@@ -83,8 +84,9 @@ std::vector<Metrics> TrainingSession::fit(const TensorMap& data, const FitOption
     Metrics& metrics =
         history.emplace_back(Metrics{{"epoch", epoch}, {"loss", run_epoch(*trainer_, batches, options, epoch)}});
     metrics["seconds"] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    for (const auto& [name, value] : validation ? evaluate_batches(*trainer_, *validation) : Metrics())
+    for (const auto& [name, value] : validation ? evaluate_batches(*trainer_, *validation) : Metrics()) {
       metrics["val_" + name] = value;
+    }
     if (options.on_epoch) options.on_epoch(metrics);
   }
   return history;

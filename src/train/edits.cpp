@@ -29,8 +29,9 @@ std::map<std::string, Uses> uses_as_weight(proto::Model& model) {
   std::map<std::string, Uses> uses;
   Names with_gradient;
   for (proto::Node& node : model.graph.nodes) {
-    if (node.domain == proto::kOwnDomain)
+    if (node.domain == proto::kOwnDomain) {
       with_gradient.insert(with_gradient.end(), node.inputs.begin(), node.inputs.end());
+    }
     const Operator* op = builtin_operators().find(proto::canonical_domain(node.domain), node.op_type,
                                                   proto::opset_version(model, node.domain));
     for (std::size_t i = 0; op && !op->definition.inputs.empty() && i < node.inputs.size(); ++i) {

@@ -35,18 +35,21 @@ Value logits_behind(Value scores, std::int64_t axis) {
 }
 
 Objective cross_entropy_loss(const Loss& loss, Value scores, Value target) {
-  if (!is_integer(target.dtype()))
+  if (!is_integer(target.dtype())) {
     fail<InputError>("the labels {} are {}, but they must be integers", quote(loss.target), target.dtype());
+  }
   const std::int64_t last = scores.rank() - 1;
   const std::int64_t given = loss.settings.integer("axis");
-  if (given < -scores.rank() || given > last)
+  if (given < -scores.rank() || given > last) {
     fail<OptionError>("{} is {}, so it has no axis {}", quote(loss.prediction), scores.shape(), given);
+  }
   const std::int64_t axis = given < 0 ? given + scores.rank() : given;
   Value logits = move_axis(logits_behind(scores, axis), axis, last);
   Value labels = shaped_like(loss, cast(target, DType::Int64), between(logits.shape(), 0, last), scores);
   if (loss.settings.integer("shift") != 0) {
-    if (last == 0 || labels.shape().back() < 2)
+    if (last == 0 || labels.shape().back() < 2) {
       fail<InputError>("shift needs at least two positions, but {} is {}", quote(loss.target), target.shape());
+    }
     logits = slice_axis(logits, last - 1, 0, labels.shape().back() - 1);
     labels = slice_axis(labels, last - 1, 1, labels.shape().back() - 1);
   }
@@ -94,10 +97,12 @@ Loss losses::MeanSquaredError(std::string prediction, std::string target) {
 }
 
 Objective build_loss(const Loss& loss, Value prediction, Value target) {
-  if (!is_float(prediction.dtype()))
+  if (!is_float(prediction.dtype())) {
     fail<OptionError>("the loss needs {} to be floating-point, not {}", quote(loss.prediction), prediction.dtype());
-  if (prediction.size() == 0)
+  }
+  if (prediction.size() == 0) {
     fail<InputError>("{} is {}, so there is nothing to take a loss of", quote(loss.prediction), prediction.shape());
+  }
   switch (loss.kind) {
     case Loss::Kind::CrossEntropy: return cross_entropy_loss(loss, prediction, target);
     case Loss::Kind::MeanSquaredError: return squared_error_loss(loss, prediction, target);

@@ -67,8 +67,9 @@ void Optimizer::set(std::string_view setting, double value) {
 }
 
 Optimizer optim::SGD(const SGDOptions& options) {
-  if (options.nesterov && (options.momentum <= 0 || options.dampening != 0))
+  if (options.nesterov && (options.momentum <= 0 || options.dampening != 0)) {
     fail<OptionError>("SGD: nesterov needs momentum, and no dampening");
+  }
   return {"SGD",
           {{"lr", options.lr},
            {"momentum", options.momentum},

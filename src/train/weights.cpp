@@ -60,8 +60,9 @@ std::map<std::string, bool> recorded_parameters(const proto::Graph& graph) {
 /// Masks hold infinities, or the lowest number of their type.
 bool is_mask(const Tensor& tensor) {
   const double extreme = tensor.dtype() == DType::Float16 ? -65504 : -3e38;
-  if (tensor.dtype() == DType::Float32)
+  if (tensor.dtype() == DType::Float32) {
     return std::ranges::any_of(tensor.values<float>(), [&](float value) { return value <= extreme; });
+  }
   return std::ranges::any_of(tensor.to_vector<double>(), [&](double value) { return value <= extreme; });
 }
 
@@ -131,9 +132,10 @@ WeightChoice choose_weights(const Model& model, const Blueprint& blueprint, cons
       if (reasons.size() < 4) reasons.push_back(text("{} is frozen because {}", quote(name), reason));
     }
   }
-  if (choice.trainable.empty())
+  if (choice.trainable.empty()) {
     fail<OptionError>("there is nothing to train: {}",
                       names.empty() ? "the model has no initializers" : joined(reasons, "; "));
+  }
   return choice;
 }
 

@@ -49,8 +49,9 @@ Values pull_back(const Values& results, const Values& seeds, const Values& wrt, 
 
   for (const Node* node : nodes | std::views::reverse) {
     const Values gradients = lookup(node->results());
-    if (std::ranges::none_of(gradients, &Value::operator bool) || std::ranges::none_of(node->inputs, is_active))
+    if (std::ranges::none_of(gradients, &Value::operator bool) || std::ranges::none_of(node->inputs, is_active)) {
       continue;
+    }
     node->graph->origin = node->origin;
     if (!node->op->derivative && node->op->kind != Kind::Composite) {
       fail("{} has no gradient", node->origin ? node->origin->description : std::string(node->op->name));

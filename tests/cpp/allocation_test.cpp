@@ -51,8 +51,9 @@ TEST(Allocation, ASteadyStepMakesOnlyItsResults) {
     std::vector<Tensor> list;
     list.reserve(results.size());
     TensorMap named;
-    for (const auto& [name, result] : results)
+    for (const auto& [name, result] : results) {
       named.emplace(name, std::move(list.emplace_back(Tensor::empty(result.type()))));
+    }
   };
   trainer.optimizer().set("lr", 0.001);
   EXPECT_EQ(allocations_of([&] { trainer.step(batch); }), allocations_of(make_results));

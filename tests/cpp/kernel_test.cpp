@@ -26,8 +26,9 @@ TEST(Kernels, ElementwiseOpsOnEveryType) {
     for (const Op* op : all_ops()) {
       const bool is_logical =
           op == &op::BitAnd || op == &op::BitOr || op == &op::BitXor || op == &op::Equal || op == &op::Copy;
-      if ((is_float(dtype) ? op->real == nullptr : op->integer == nullptr) || (dtype == DType::Bool && !is_logical))
+      if ((is_float(dtype) ? op->real == nullptr : op->integer == nullptr) || (dtype == DType::Bool && !is_logical)) {
         continue;
+      }
       const auto formula = [&](const Values& in) {
         Value y;
         if (error_of([&] { y = apply(*op, {in[0]}); }) != "no error") y = elementwise(*op, in[0], in[1]);
@@ -156,8 +157,9 @@ Window random_window(std::int64_t rank) {
 
 Shape random_image(const Window& window, std::int64_t channels) {
   Shape shape{1 + random_below(2)};
-  for (std::int64_t axis = 0; axis < window.rank(); ++axis)
+  for (std::int64_t axis = 0; axis < window.rank(); ++axis) {
     shape.push_back(window.span(axis) + random_below(window.rank() == 3 ? 2 : 5));
+  }
   shape.push_back(channels);
   return shape;
 }
@@ -211,8 +213,9 @@ TEST(Kernels, OptimizerUpdates) {
          {std::tuple<const Op*, int, int>{&op::SgdUpdate, 3, update::Sgd::kScalars},
           {&op::AdamUpdate, 4, update::Adam::kScalars}}) {
       Tensors inputs;
-      for (int i = 0; i < tensors + scalars; ++i)
+      for (int i = 0; i < tensors + scalars; ++i) {
         inputs.push_back(random_tensor(i < tensors ? Shape{size} : Shape{}, DType::Float32, 0.1, 1));
+      }
       expect_agreement({inputs, [op = op](const Values& in) { return apply(*op, in).node().results(); }});
     }
   }

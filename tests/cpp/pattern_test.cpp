@@ -66,8 +66,9 @@ Tensors inputs() { return random_tensors({{2, 3, 4}, {2, 3, 4}, {4}}); }
 
 TEST(Patterns, EachFiresAndKeepsTheResults) {
   const std::multimap<std::string, Formula> all = formulas();
-  for (const PatternInfo& pattern : patterns())
+  for (const PatternInfo& pattern : patterns()) {
     EXPECT_TRUE(all.contains(pattern.name)) << "no formula for " << pattern.name;
+  }
   for (const auto& [name, formula] : all) {
     const Example example(inputs(), formula);
     for (const Patterns& choice : {Patterns{"minimal", {{name, true}}}, Patterns{"all"}}) {

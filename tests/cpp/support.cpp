@@ -58,8 +58,9 @@ testing::AssertionResult are_close(const Tensors& found, const Tensors& expected
   for (std::size_t result = 0; result < found.size(); ++result) {
     const Tensor& a = found[result];
     const Tensor& b = expected[result];
-    if (a.type() != b.type())
+    if (a.type() != b.type()) {
       return testing::AssertionFailure() << text("result {} is {}, not {}", result, a.type(), b.type());
+    }
     const Reals xs = a.to_vector<double>();
     const Reals ys = b.to_vector<double>();
     const bool is_real = is_float(a.dtype());
@@ -69,9 +70,10 @@ testing::AssertionResult are_close(const Tensors& found, const Tensors& expected
       const bool is_close = !is_real           ? integer_at(a, i) == integer_at(b, i)
                             : std::isfinite(y) ? std::abs(x - y) <= tolerance * std::max(1.0, std::abs(y))
                                                : x == y || (std::isnan(x) && std::isnan(y));
-      if (!is_close)
+      if (!is_close) {
         return testing::AssertionFailure()
                << text("result {}, {}: element {} is {}, not {}", result, a.type(), i, x, y);
+      }
     }
   }
   return testing::AssertionSuccess();

@@ -110,13 +110,15 @@ void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int
     for (std::int64_t k = 0; k < std::ssize(depth); ++k, panel += stride) {
       const float* ahead = b + depth[std::min(k + kRowsAhead, std::ssize(depth) - 1)] + columns[0];
       for (std::int64_t j = 0; j < width; j += kLine) __builtin_prefetch(ahead + j);
-      for (std::int64_t j = 0; j < stride; j += kLanes)
+      for (std::int64_t j = 0; j < stride; j += kLanes) {
         store(load_first(b + depth[k] + columns[0] + j, width - j), panel + j);
+      }
     }
     return;
   }
-  for (std::int64_t k = 0; width < stride && k < std::ssize(depth); ++k)
+  for (std::int64_t k = 0; width < stride && k < std::ssize(depth); ++k) {
     store(splat(0), panel + ((k + 1) * stride) - kLanes);
+  }
   const std::int64_t turned = is_run(depth) ? std::ssize(depth) / 4 * 4 : 0;
   // A line of the panel's rows at a time: that many columns are few enough for the processor to follow.
   for (std::int64_t first = 0; first < width; first += kLine) {
@@ -132,8 +134,9 @@ void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int
       }
     }
     for (std::int64_t k = fours == std::ssize(group) ? turned : 0; k < std::ssize(depth); ++k) {
-      for (std::int64_t j = k < turned ? fours : 0; j < std::ssize(group); ++j)
+      for (std::int64_t j = k < turned ? fours : 0; j < std::ssize(group); ++j) {
         panel[(k * stride) + first + j] = b[depth[k] + group[j]];
+      }
     }
   }
 }
@@ -141,8 +144,9 @@ void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int
 void add_parts(const float* parts, std::int64_t count, std::int64_t stride, float* sums, std::int64_t size) {
   for (std::int64_t i = 0; i < size; i += kLanes) {
     Vector sum = load_first(sums + i, size - i);
-    for (std::int64_t part = 0; part < count; ++part)
+    for (std::int64_t part = 0; part < count; ++part) {
       sum = hn::Add(sum, load_first(parts + (part * stride) + i, size - i));
+    }
     store_first(sum, sums + i, size - i);
   }
 }

@@ -50,8 +50,9 @@ void map(const TileInstruction& in, const Tile& tile, const Function& function) 
   Out* out = tile.at<Out>(in.out);
   const std::int64_t a_step = in.a.step;
   const std::int64_t b_step = in.b.step;
-  for (std::int64_t i = 0, size = tile.size(); i < size; ++i)
+  for (std::int64_t i = 0, size = tile.size(); i < size; ++i) {
     out[i] = convert<Out>(function(a[i * a_step], b[i * b_step]));
+  }
 }
 
 template <class Lane, class To>

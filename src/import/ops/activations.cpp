@@ -24,8 +24,9 @@ Value parametric_relu(const Call& call) {
   const Value x = call[0];
   Value slope = call[1];
   // Before version 7, a list of slopes goes with the channels.
-  if (call.opset() < 7 && slope.rank() == 1 && x.rank() > 2)
+  if (call.opset() < 7 && slope.rank() == 1 && x.rank() > 2) {
     slope = reshape(slope, concatenated(slope.shape(), Shape(x.rank() - 2, 1)));
+  }
   return leaky(x, broadcast(slope, x.shape()));
 }
 

@@ -75,8 +75,9 @@ Value total(const Values& terms) {
 
 /// Three or more operands meet in one reduction, so that all those that tie share the gradient equally.
 Value extreme(Values operands, const Op& pairwise, Value (*reduce)(Value, Ints)) {
-  if (operands.size() <= 2)
+  if (operands.size() <= 2) {
     return operands.size() == 1 ? copy(operands[0]) : elementwise(pairwise, operands[0], operands[1]);
+  }
   Shape shape;
   for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
   for (Value& operand : operands) operand = broadcast(operand, concatenated({1}, shape));

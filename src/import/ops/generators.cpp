@@ -10,8 +10,9 @@ Value constant(const Call& call) {
   if (const auto* integer = std::get_if<std::int64_t>(&value)) return call.graph().constant(Tensor::scalar(*integer));
   if (const auto* real = std::get_if<double>(&value)) return call.graph().full({DType::Float32, {}}, *real);
   if (const auto* ints = std::get_if<Ints>(&value)) return ints_constant(call.graph(), *ints);
-  if (const auto* reals = std::get_if<Reals>(&value))
+  if (const auto* reals = std::get_if<Reals>(&value)) {
     return call.graph().constant(Tensor({std::ssize(*reals)}, *reals).cast(DType::Float32));
+  }
   return call.graph().constant(call.attributes().tensor("value"));
 }
 

@@ -55,8 +55,9 @@ class Resampler {
     Shape shape = x.shape();
     shape[axis] = sizes.to;
     x = take(x, graph.constant({{sizes.to, taps}, indices}), axis);
-    if (taps > 1)
+    if (taps > 1) {
       x = sum(x * graph.constant(Tensor(concatenated({sizes.to, taps}, rest), weights).cast(x.dtype())), {axis + 1});
+    }
     x = reshape(x, shape);
     return crops() ? select(graph.constant({concatenated({sizes.to}, rest), is_outside}),
                             call_.real("extrapolation_value"), x)
@@ -72,9 +73,10 @@ class Resampler {
     if (transform_ == "asymmetric") return i / sizes.scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / sizes.scale;
     if (transform_ == "align_corners") return sizes.to == 1 ? 0 : i * (from - 1) / (to - 1);
-    if (crops())
+    if (crops()) {
       return (sizes.roi_start + ((sizes.roi_end - sizes.roi_start) * (sizes.to == 1 ? 0.5 : i / (to - 1)))) *
              (from - 1);
+    }
     if (transform_ == "pytorch_half_pixel" && sizes.to == 1) return 0;
     const double shift = transform_ == "half_pixel_symmetric" ? from / 2 * (1 - (to / (sizes.scale * from))) : 0;
     return shift + ((i + 0.5) / sizes.scale) - 0.5;
@@ -119,12 +121,14 @@ std::vector<AxisResize> planned_axes(const Call& call, bool crops) {
 
   Reals ratios = scales;
   if (!sizes.empty()) ratios.resize(sizes.size());
-  for (std::size_t i = 0; i < sizes.size(); ++i)
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
     ratios[i] = static_cast<double>(sizes[i]) / static_cast<double>(shape[axes[i]]);
+  }
   const std::string& policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const bool keeps_aspect = !sizes.empty() && policy != "stretch";
-  if (keeps_aspect)
+  if (keeps_aspect) {
     std::ranges::fill(ratios, policy == "not_larger" ? std::ranges::min(ratios) : std::ranges::max(ratios));
+  }
 
   std::vector<AxisResize> planned(shape.size());
   for (std::size_t i = 0; i < axes.size(); ++i) {

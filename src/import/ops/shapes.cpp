@@ -88,8 +88,9 @@ Values split(const Call& call) {
     expect(call.has("num_outputs") ? call.integer("num_outputs") == count : total % count == 0,
            "cannot split {} into {} equal parts", total, count);
     const std::int64_t most = (total + count - 1) / count;
-    for (std::int64_t part = 0; part < count; ++part)
+    for (std::int64_t part = 0; part < count; ++part) {
       sizes.push_back(std::clamp<std::int64_t>(total - (part * most), 0, most));
+    }
   }
   expect(std::ssize(sizes) == count && std::ranges::all_of(sizes, is_modest) &&
              std::reduce(sizes.begin(), sizes.end()) == total,
