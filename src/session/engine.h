@@ -21,6 +21,7 @@ class Trace {
 
   Graph graph;
 
+  const TensorMap& feeds() const { return feeds_; }
   Importer importer(Mode mode, std::set<std::string> with_gradient = {});
   /// A feed that the model itself may not know of, such as a loss's target.
   Value feed(const std::string& name);

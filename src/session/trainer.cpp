@@ -101,10 +101,17 @@ Objective Trainer::trace_loss(Trace& trace, Importer& importer, std::int64_t row
   if (loss.target.empty()) return build_loss(loss, prediction, {});
   Value target = engine.blueprint().find(loss.target) == Blueprint::kAbsent ? trace.feed(loss.target)
                                                                             : detach(importer.value(loss.target));
-  if (rows > 0 && prediction.rank() > 0 && target.rank() > 0 && prediction.shape()[0] == target.shape()[0]) {
+  if (const std::int64_t fed = rows > 0 ? trace.feeds().begin()->second.shape()[0] : 0; rows < fed) {
     // Rows that only fill up the batch do not count.
-    prediction = slice_axis(prediction, 0, 0, std::min(rows, target.shape()[0]));
-    target = slice_axis(target, 0, 0, prediction.shape()[0]);
+    for (Value* value : {&prediction, &target}) {
+      if (value->rank() == 0 || value->shape()[0] != fed) {
+        fail<InputError>(
+            "the model needs batches of {}, and a short one cannot be filled up because the loss judges {}, whose "
+            "first axis is not the batch",
+            fed, value->shape());
+      }
+      *value = slice_axis(*value, 0, 0, rows);
+    }
   }
   return build_loss(loss, prediction, target);
 }

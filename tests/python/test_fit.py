@@ -150,3 +150,14 @@ def test_wrong_arguments_are_refused_before_any_step(arguments, words):
     with pytest.raises(ig.Error, match=words):
         trainer.fit(**{"data": examples(10)} | arguments)
     assert_same_arrays(trainer.weights(), ig.load(classifier()).weights())
+
+
+def test_a_loss_over_flattened_examples_counts_every_row():
+    model = parse(
+        """(float[n,3] x) => (float[m,1] y, float[m,1] flat) <int64[2] shape = {-1, 1}> {
+            flat = Reshape(x, shape) y = Mul(flat, w) }""",
+        w=np.full(1, 3, np.float32),
+    )
+    x = normal(4, 3)
+    trainer = ig.TrainingSession(model, loss=ig.losses.MeanSquaredError("y", "flat"), optimizer=ig.optim.SGD())
+    assert trainer.evaluate({"x": x})["loss"] == pytest.approx(np.mean((2 * x) ** 2), rel=1e-5)
