@@ -13,17 +13,20 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import contestants
 from contestants import Job
 
 
 def first_step_seconds(job: Job) -> float:
-    import intaglio  # noqa: F401  # importing is not part of the figure
+    import intaglio  # noqa: F401  # importing and loading the batch are not part of the figure
 
+    batch = dict(np.load(job.file("npz")))
     logging.disable()
     time.sleep(0.3)  # NumPy's threads spin for a while after its import
     started = time.perf_counter()
-    contestants.intaglio(job)()
+    contestants.intaglio(job, batch)()
     return time.perf_counter() - started
 
 
