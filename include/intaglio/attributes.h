@@ -11,8 +11,13 @@
 
 namespace intaglio {
 
+class Graph;
+struct HostKernel;
+
 using Reals = std::vector<double>;
-using Attribute = std::variant<std::int64_t, double, std::string, Tensor, Ints, Reals, Names>;
+using Subgraph = std::shared_ptr<const Graph>;
+using Attribute =
+    std::variant<std::int64_t, double, std::string, Tensor, Ints, Reals, Names, Subgraph, std::shared_ptr<const HostKernel>>;
 
 /// The named settings of a node. Reading one that is missing, or as another kind, is an error.
 class Attributes {
@@ -32,6 +37,9 @@ class Attributes {
   const Tensor& tensor(std::string_view name) const;
   const Ints& ints(std::string_view name) const;
   const Reals& reals(std::string_view name) const;
+  const Names& strings(std::string_view name) const;
+  const Graph& graph(std::string_view name) const;
+  const std::shared_ptr<const HostKernel>& kernel(std::string_view name) const;
 
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }

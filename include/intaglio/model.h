@@ -24,6 +24,10 @@ struct ValueInfo {
   std::string name;
   DType dtype = DType::Undefined;
   std::optional<Dimensions> shape;
+  /// For a sequence, the element type of its items. For maps, that of their keys.
+  DType item_dtype = DType::Undefined;
+  /// Whether it may be the empty optional.
+  bool is_optional = false;
 };
 
 /// An ONNX file as data. It never changes; whatever edits a model returns a new one.

@@ -24,6 +24,10 @@ struct SessionOptions {
 /// The program that a session ran last.
 struct Report {
   std::int64_t kernels = 0;
+  /// How many of them are plain functions on the host, such as those that sort or handle strings.
+  std::int64_t host_kernels = 0;
+  /// The programs that ran before it in the same call, each up to a value that decides a shape or a branch.
+  std::int64_t cuts = 0;
   std::int64_t arena_bytes = 0;
   /// The most bytes of the arena that are live at once.
   std::int64_t arena_lower_bound = 0;
@@ -39,6 +43,23 @@ struct Report {
   /// "AVX-512", "AVX2", "NEON", "portable" or "reference".
   std::string target;
 };
+
+/// One operator that models may use.
+struct OperatorInfo {
+  enum class Gradient : std::uint8_t { Yes, NotApplicable, No };
+
+  std::string domain;
+  std::string name;
+  /// The first version of the domain in which it runs.
+  std::int64_t since = 0;
+  /// False for one that is known, and refused for the reason in `note`.
+  bool runs = true;
+  Gradient gradient = Gradient::Yes;
+  std::string note;
+};
+
+/// By domain and name.
+std::vector<OperatorInfo> operators();
 
 class Engine;
 

@@ -24,19 +24,40 @@ enum class DType : std::uint8_t {
   Int16 = 5,
   Int32 = 6,
   Int64 = 7,
+  String = 8,
   Bool = 9,
   Float16 = 10,
   Float64 = 11,
   UInt32 = 12,
   UInt64 = 13,
   BFloat16 = 16,
+  // Each of these takes one byte in a tensor, however few its bits.
+  Float8E4M3FN = 17,
+  Float8E4M3FNUZ = 18,
+  Float8E5M2 = 19,
+  Float8E5M2FNUZ = 20,
+  UInt4 = 21,
+  Int4 = 22,
+  Float4E2M1 = 23,
+  Float8E8M0 = 24,
+  UInt2 = 25,
+  Int2 = 26,
+  Float6E2M3 = 27,
+  Float6E3M2 = 28,
+  // Containers have items in place of elements. ONNX has no numbers for them.
+  Sequence = 61,
+  /// A list of maps with the same keys. Its items are the keys, and a row of values for each map.
+  Maps = 62,
+  /// The empty optional.
+  None = 63,
 };
 
 /// NumPy's name for the type, such as "float32".
 std::string_view name_of(DType dtype);
 DType dtype_named(std::string_view name);
-/// Whether tensors can hold the type. A model may declare others, such as strings.
+/// Whether tensors can hold elements of the type. A model may declare others, such as complex numbers.
 bool is_supported(DType dtype);
+inline bool is_container(DType dtype) { return dtype >= DType::Sequence && dtype <= DType::None; }
 bool is_float(DType dtype);
 bool is_integer(DType dtype);
 std::size_t size_of(DType dtype);
@@ -55,6 +76,7 @@ constexpr DType dtype_of() {
 
 using Ints = std::vector<std::int64_t>;
 using Shape = Ints;
+using Names = std::vector<std::string>;
 
 /// The number of elements. Refuses a negative size, and a shape past the limits on rank and size.
 std::int64_t element_count(const Shape& shape);
@@ -86,6 +108,9 @@ class Tensor {
   static Tensor scalar(T value) {
     return {Shape{}, std::vector<T>{value}};
   }
+  static Tensor strings(Shape shape, Names elements);
+  /// A sequence, a list of maps or the empty optional. Its shape is the number of its items.
+  static Tensor container(DType kind, std::vector<Tensor> items = {});
   /// Wraps memory that `owner` or the caller keeps alive. Memory that is not aligned for the type is copied.
   static Tensor borrow(Type type, const void* data, const std::shared_ptr<const void>& owner = nullptr);
 
@@ -122,6 +147,11 @@ class Tensor {
     return (dtype() == dtype_of<T>() ? *this : cast(dtype_of<T>())).template values<T>()[0];
   }
 
+  /// An element of a tensor of strings.
+  std::string_view string(std::int64_t index) const;
+  Names to_strings() const;
+  std::span<const Tensor> items() const;
+
   Tensor clone() const;
   /// The same elements under another shape.
   Tensor reshape(Shape shape) const;
@@ -135,10 +165,11 @@ class Tensor {
 
   Type type_;
   std::int64_t size_ = 0;
+  /// A string is stored as its address, and null is the empty one, so kernels move strings as they do numbers.
   std::shared_ptr<std::byte> data_;
 };
 
-using Names = std::vector<std::string>;
+using Tensors = std::vector<Tensor>;
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace intaglio

@@ -57,6 +57,25 @@ struct Flag {
   explicit operator float() const { return bits != 0 ? 1.0F : 0.0F; }
 };
 
+inline bool is_small(DType dtype) { return dtype >= DType::Float8E4M3FN && dtype <= DType::Float6E3M2; }
+/// How many bits an element takes in a file.
+int bits_of(DType dtype);
+/// The greatest finite value of a small type.
+float greatest_small(DType dtype);
+float decode_small(DType dtype, std::uint8_t bits);
+/// Integers wrap. Floats round to even; too large a one becomes what its type has: infinity, NaN, or the greatest.
+std::uint8_t encode_small(DType dtype, float value);
+
+/// A float of at most 8 bits, or an integer of fewer.
+template <DType kType>
+struct Small {
+  std::uint8_t bits = 0;
+
+  Small() = default;
+  explicit Small(float value) : bits(encode_small(kType, value)) {}
+  explicit operator float() const { return decode_small(kType, bits); }
+};
+
 /// Holds every value of every integer type exactly.
 __extension__ using Wide = __int128;
 
@@ -84,9 +103,9 @@ To convert(From value) {
 
 [[noreturn]] void refuse_dtype(DType dtype);
 
-/// Calls `visitor` with a value of the C++ type that stores `dtype`.
+/// Calls `visitor` with a value of the C++ type that stores `dtype`, which is not small.
 template <class Visitor>
-decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
+decltype(auto) visit_common_dtype(DType dtype, const Visitor& visitor) {
   // NOLINTBEGIN(bugprone-branch-clone): the branches differ in their argument's type
   switch (dtype) {
     case DType::Float32: return visitor(float{});
@@ -101,13 +120,35 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::UInt8: return visitor(std::uint8_t{});
     case DType::UInt16: return visitor(std::uint16_t{});
     case DType::UInt32: return visitor(std::uint32_t{});
+    case DType::String:
     case DType::UInt64: return visitor(std::uint64_t{});
     default: refuse_dtype(dtype);
   }
   // NOLINTEND(bugprone-branch-clone)
 }
 
-inline bool is_narrow_float(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+/// The same for any type.
+template <class Visitor>
+decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
+  using enum DType;
+  switch (dtype) {
+    case Float8E4M3FN: return visitor(Small<Float8E4M3FN>{});
+    case Float8E4M3FNUZ: return visitor(Small<Float8E4M3FNUZ>{});
+    case Float8E5M2: return visitor(Small<Float8E5M2>{});
+    case Float8E5M2FNUZ: return visitor(Small<Float8E5M2FNUZ>{});
+    case Float8E8M0: return visitor(Small<Float8E8M0>{});
+    case Float4E2M1: return visitor(Small<Float4E2M1>{});
+    case Float6E2M3: return visitor(Small<Float6E2M3>{});
+    case Float6E3M2: return visitor(Small<Float6E3M2>{});
+    case UInt4: return visitor(Small<UInt4>{});
+    case Int4: return visitor(Small<Int4>{});
+    case UInt2: return visitor(Small<UInt2>{});
+    case Int2: return visitor(Small<Int2>{});
+    default: return visit_common_dtype(dtype, visitor);
+  }
+}
+
+inline bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < sizeof(float); }
 
 // One element at a time, for code that values plainness over speed.
 double real_at(const Tensor& tensor, std::int64_t index);
@@ -115,6 +156,8 @@ Wide integer_at(const Tensor& tensor, std::int64_t index);
 void set_real(Tensor& tensor, std::int64_t index, double value);
 void set_integer(Tensor& tensor, std::int64_t index, Wide value);
 
+/// A number, rounded to a type. The only one that stands for a string is 0, the empty one.
+Tensor scalar_of(DType dtype, double value);
 /// Whether all elements have the same bits.
 bool is_uniform(const Tensor& tensor);
 /// The least and the greatest value of a type: the infinities, for floats.

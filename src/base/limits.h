@@ -13,6 +13,8 @@ inline constexpr std::int64_t kElements = std::int64_t{1} << 40;
 inline constexpr int kNesting = 100;
 /// Elements in a constant that the compiler computes by itself, such as a table of indices.
 inline constexpr std::int64_t kTableElements = std::int64_t{1} << 27;
+/// Nodes in a graph, once functions are expanded and loops unrolled.
+inline constexpr std::size_t kNodes = std::size_t{1} << 20;
 inline constexpr int kThreads = 1024;
 
 }  // namespace intaglio::limits

@@ -9,11 +9,9 @@
 #include "base/layout.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "intaglio/extend/ops.h"
+#include "intaglio/extend/control.h"
 
 namespace intaglio {
-
-using Tensors = std::vector<Tensor>;
 
 /// What a derivative rule is given. It returns the gradient of the input `wrt`, or nothing if that is zero.
 struct Backward {
@@ -51,6 +49,7 @@ struct OpFacts {
   Wide (*integer)(Wide, Wide) = nullptr;
   std::optional<Layout> (*view)(const Node&, const Layout&) = nullptr;
   Tensor (*evaluate)(const Node&, const Tensors&) = nullptr;
+  Tensors (*evaluate_several)(const Node&, const Tensors&) = nullptr;
   Values (*decompose)(const Node&) = nullptr;
   /// For a reduction, the element-wise op that it folds.
   const Op* combine = nullptr;
@@ -73,6 +72,9 @@ struct Op : OpFacts {
 };
 
 const std::vector<const Op*>& all_ops();
+
+/// The type rule of a node that has its type as the attributes "dtype" and "shape".
+Types declared_type(const Node& node);
 
 /// The derivative of what is piecewise constant.
 inline Value flat(const Backward& /*backward*/) { return {}; }

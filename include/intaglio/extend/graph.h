@@ -128,6 +128,10 @@ Graph parse_graph(std::string_view source);
 /// The nodes that `values` need, each after its inputs. The walk leaves out, and stops at, those that `skip` accepts.
 std::vector<Node*> ancestors(const Values& values, const std::function<bool(const Node&)>& skip = nullptr);
 
+/// Copies into `target` the nodes that `values` need, and returns their twins. The walk stops at each value for which
+/// `stand_in` gives one of the target's. It may ask about a value more than once.
+Values copy_into(Graph& target, const Values& values, const std::function<Value(Value)>& stand_in);
+
 inline Graph& Value::graph() const { return *node_->graph; }
 inline int Value::id() const { return node_->first_value_id + index_; }
 inline const Type& Value::type() const { return node_->types[index_]; }

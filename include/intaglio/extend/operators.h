@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "intaglio/extend/ops.h"
+#include "intaglio/extend/control.h"
 
 namespace intaglio {
 
@@ -35,9 +35,22 @@ inline constexpr TypeSet kSigned = kIndices | one_of(DType::Int8, DType::Int16);
 inline constexpr TypeSet kIntegers = kSigned | one_of(DType::UInt8, DType::UInt16, DType::UInt32, DType::UInt64);
 inline constexpr TypeSet kFloats = one_of(DType::Float16, DType::BFloat16, DType::Float32, DType::Float64);
 inline constexpr TypeSet kNumbers = kIntegers | kFloats;
-inline constexpr TypeSet kAny = kNumbers | kBool;
+// Types that are only stored, moved and converted.
+inline constexpr TypeSet kSmallIntegers = one_of(DType::UInt4, DType::Int4, DType::UInt2, DType::Int2);
+inline constexpr TypeSet kSmallFloats =
+    one_of(DType::Float8E4M3FN, DType::Float8E4M3FNUZ, DType::Float8E5M2, DType::Float8E5M2FNUZ, DType::Float8E8M0,
+           DType::Float4E2M1, DType::Float6E2M3, DType::Float6E3M2);
+inline constexpr TypeSet kStrings = one_of(DType::String);
+/// Any tensor.
+inline constexpr TypeSet kAny = kNumbers | kBool | kSmallIntegers | kSmallFloats | kStrings;
+inline constexpr TypeSet kSequence = one_of(DType::Sequence);
+/// A tensor or a container.
+inline constexpr TypeSet kAnything = kAny | kSequence | one_of(DType::Maps, DType::None);
+/// For a result whose type only importing can tell.
+inline constexpr TypeSet kUnknown{};
 
-enum class Arity : std::uint8_t { Required, Optional, Variadic };
+/// The last two stand for all further inputs: one or more, or any number, of which some may be left out.
+enum class Arity : std::uint8_t { Required, Optional, Variadic, AnyNumber };
 
 /// What an initializer is that feeds an input. Only data is trained.
 enum class Role : std::uint8_t { Data, Setting, Statistic };
@@ -84,6 +97,10 @@ struct Definition {
   TypeSet result = like(0);
   /// An attribute that gives that type instead, if the node has it.
   std::string result_attribute;
+  /// False if a gradient that reaches its floating-point results is an error.
+  bool is_differentiable = true;
+  /// A limit, or a choice that ONNX leaves open, for the table of operators.
+  std::string note;
 };
 
 /// One use of an operator: its operands, its attributes with their defaults, and the import that it is part of.
@@ -112,6 +129,9 @@ class Call {
   bool flag(std::string_view name) const { return integer(name) != 0; }
   double real(std::string_view name) const { return attributes_.real(name); }
   const Ints& ints(std::string_view name) const { return attributes_.ints(name); }
+  const Reals& reals(std::string_view name) const { return attributes_.reals(name); }
+  const std::string& string(std::string_view name) const { return attributes_.string(name); }
+  const Names& strings(std::string_view name) const { return attributes_.strings(name); }
   const Attributes& attributes() const { return attributes_; }
   DType dtype(std::string_view name) const;
   /// A string attribute, which must be one of `choices`.
@@ -122,8 +142,17 @@ class Call {
   /// The value of an input, for shapes and the like. If only running can tell, the graph is cut here, and the rest is
   /// specialised on that value.
   Tensor known(std::size_t input) const;
+  Tensor known(Value value) const;
+  /// The results of a function whose shapes depend on the operands' elements. The graph is cut here, and the rest is
+  /// specialised on those shapes alone. The results have no gradient.
+  Values computed(const Values& operands, const HostFunction& function) const;
   /// Integers that old versions take as an attribute, and new ones as an input.
   std::optional<Ints> known_ints(std::size_t input, std::string_view attribute = "") const;
+
+  /// Imports the graph in an attribute, whose rule is `required(name, Subgraph())`, for these inputs.
+  Values body(std::string_view name, const Values& arguments) const;
+  /// For the built-in operators of control flow.
+  Context& context() const { return context_; }
 
   /// Whether the node runs in training mode: what the file says, unless the session overrides it.
   bool is_training(bool file_says) const;
@@ -164,12 +193,15 @@ struct Operator {
   std::string name;
   Since since;
   Definition definition;
+  /// Empty for one that is refused.
   Meaning meaning;
 };
 
 class OperatorRegistry {
  public:
   void add(const std::string& name, const Since& since, Definition definition, Meaning meaning);
+  /// Makes opening a model with this operator fail, for a reason such as "it only makes sense on an IPU".
+  void refuse(const std::string& name, const Since& since, std::string reason);
   /// The newest registration that is not newer than `version`, or null.
   const Operator* find(std::string_view domain, std::string_view name, std::int64_t version) const;
   /// By domain, name and version.

@@ -20,7 +20,7 @@ extern const Op Equal, Less, LessEqual, Select;
 extern const Op Reshape, Transpose, Broadcast, Slice, Windows;
 extern const Op ReduceSum, ReduceMax, ReduceMin;
 extern const Op MatMul, Pad, Concat, OverlapAdd, Gather, Scatter, Random, Require;
-extern const Op Barrier, Detach, Gradient;
+extern const Op Barrier, Detach, Surrogate, Gradient;
 extern const Op Cosh, Sinh, DivGradient, Softmax, LogSoftmax, CrossEntropy, Normalize;
 extern const Op Conv, ConvInputGradient, ConvFilterGradient, MaxPool, MaxPoolGradient;
 extern const Op SgdUpdate, AdamUpdate;
@@ -150,6 +150,12 @@ Value random(Value key, const Shape& shape, std::int64_t stream);
 Value barrier(Value x);
 /// `x`, with no gradient.
 inline Value detach(Value x) { return apply(op::Detach, {x}); }
+/// `exact`, whose gradient goes to `real`, a floating-point tensor of the same shape. This is how a gradient passes
+/// straight through a rounding. If `exact` is quantised, `real` must hold the same numbers: see `as_real`.
+inline Value surrogate(Value exact, Value real) { return apply(op::Surrogate, {exact, real}); }
+/// `x` as a floating-point type. Where `x` is a quantised surrogate, or was only rearranged from one, that is its
+/// `real` twin, so a gradient finds its way around integers.
+Value as_real(Value x, DType dtype);
 /// The gradients of `sum(seed * of)`. Each of `wrt` must be a barrier.
 Values gradient(Value of, Value seed, const Values& wrt);
 

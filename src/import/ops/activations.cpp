@@ -12,9 +12,6 @@ Value exponential_unit(Value x, double alpha, double width = 1) {
 
 Value leaky(Value x, Operand slope) { return select(x > 0, x, x * slope); }
 
-/// log(1 + exp(x)), which never overflows. A selection stands for |x|, so that the derivative at 0 is 1/2.
-Value softplus(Value x) { return select(x > 0, x, 0) + log1p(exp(select(x > 0, -x, x))); }
-
 Value hard_sigmoid(Value x, double alpha, double beta) {
   const Value line = x * alpha + beta;
   return select(line >= 1, 1, relu(line));
@@ -61,6 +58,9 @@ Values dropout(const Call& call) {
 }
 
 }  // namespace
+
+/// log(1 + exp(x)), which never overflows. A selection stands for |x|, so that the derivative at 0 is 1/2.
+Value softplus(Value x) { return select(x > 0, x, 0) + log1p(exp(select(x > 0, -x, x))); }
 
 Value gelu(Value x, bool approximate) {
   const Value wide = widen(x);

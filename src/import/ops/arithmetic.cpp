@@ -159,27 +159,12 @@ void add_logic(OperatorRegistry& ops) {
           [](const Call& call) { return select(call[0], call[1], call[2]); });
 }
 
-void add_casts(OperatorRegistry& ops) {
-  // The two other attributes concern only 8-bit floats.
-  ops.add("Cast", since(6),
-          {.inputs = {{"input", kAny}},
-           .attributes = {required("to", 0), {"saturate", 1}, {"round_mode", "up"}},
-           .result_attribute = "to"},
-          [](const Call& call) { return cast(call[0], call.dtype("to")); });
-  ops.add("CastLike", since(15),
-          {.inputs = {{"input", kAny}, setting("target_type", kAny)},
-           .attributes = {{"saturate", 1}, {"round_mode", "up"}},
-           .result = like(1)},
-          [](const Call& call) { return cast(call[0], call[1].dtype()); });
-}
-
 }  // namespace
 
 void add_arithmetic(OperatorRegistry& ops) {
   add_four_rules(ops);
   add_functions(ops);
   add_logic(ops);
-  add_casts(ops);
 }
 
 }  // namespace intaglio

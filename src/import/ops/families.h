@@ -19,6 +19,28 @@ void add_einsum(OperatorRegistry& ops);
 void add_pooling(OperatorRegistry& ops);
 void add_normalization(OperatorRegistry& ops);
 void add_resizing(OperatorRegistry& ops);
+void add_control_flow(OperatorRegistry& ops);
+void add_sequences(OperatorRegistry& ops);
+void add_recurrent(OperatorRegistry& ops);
+void add_attention(OperatorRegistry& ops);
+void add_linear_attention(OperatorRegistry& ops);
+void add_microsoft(OperatorRegistry& ops);
+void add_microsoft_attention(OperatorRegistry& ops);
+void add_casts(OperatorRegistry& ops);
+void add_quantization(OperatorRegistry& ops);
+void add_packing(OperatorRegistry& ops);
+void add_losses(OperatorRegistry& ops);
+void add_optimizers(OperatorRegistry& ops);
+void add_random(OperatorRegistry& ops);
+void add_signals(OperatorRegistry& ops);
+void add_determinant(OperatorRegistry& ops);
+void add_scattering(OperatorRegistry& ops);
+void add_selecting(OperatorRegistry& ops);
+void add_sampling(OperatorRegistry& ops);
+void add_detection(OperatorRegistry& ops);
+void add_images(OperatorRegistry& ops);
+void add_strings(OperatorRegistry& ops);
+void add_ml(OperatorRegistry& ops);
 void add_graphcore(OperatorRegistry& ops);
 void add_requests(OperatorRegistry& ops);
 
@@ -36,6 +58,19 @@ inline Value channels_second(Value x) { return move_axis(x, x.rank() - 1, 1); }
 
 inline Value ints_constant(Graph& graph, const Ints& values) { return graph.constant({{std::ssize(values)}, values}); }
 
+/// [outer, axis, inner] of a shape.
+inline Shape around(const Shape& shape, std::int64_t axis) {
+  return {element_count(between(shape, 0, axis)), shape[axis], element_count(between(shape, axis + 1, std::ssize(shape)))};
+}
+/// The same elements, with an axis of size 1 put in or taken out.
+inline Value with_axis(Value x, std::int64_t axis) {
+  return reshape(x, concatenated(between(x.shape(), 0, axis), {1}, between(x.shape(), axis, x.rank())));
+}
+inline Value without_axis(Value x, std::int64_t axis) {
+  return reshape(x, concatenated(between(x.shape(), 0, axis), between(x.shape(), axis + 1, x.rank())));
+}
+
+Value softplus(Value x);
 Value gelu(Value x, bool approximate);
 /// Its gradient at the zero vector is 0.
 Value p_norm(Value x, const Ints& axes, double p);

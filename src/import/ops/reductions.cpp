@@ -30,7 +30,7 @@ void add_reduction(OperatorRegistry& ops, const std::string& name, int axes_inpu
   ops.add(name, since(axes_input_since), definition, meaning);
 }
 
-Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::Float64); }
+Value as_float(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::Float64); }
 
 void add_search(OperatorRegistry& ops, const std::string& name, Value (*extreme)(Value, Ints)) {
   ops.add(name, since(1),
@@ -75,15 +75,15 @@ void add_reductions(OperatorRegistry& ops) {
   add_reduction(ops, "ReduceSum", 13, kNumbers, sum);
   add_reduction(ops, "ReduceMean", 18, kNumbers, mean);
   add_reduction(ops, "ReduceProd", 18, kNumbers, product);
-  add_reduction(ops, "ReduceMax", 18, kAny, reduce_max);
-  add_reduction(ops, "ReduceMin", 18, kAny, reduce_min);
+  add_reduction(ops, "ReduceMax", 18, kNumbers | kBool, reduce_max);
+  add_reduction(ops, "ReduceMin", 18, kNumbers | kBool, reduce_min);
   add_reduction(ops, "ReduceSumSquare", 18, kNumbers, [](Value x, const Ints& axes) { return sum(square(x), axes); });
   add_reduction(ops, "ReduceL1", 18, kNumbers, [](Value x, const Ints& axes) { return p_norm(x, axes, 1); });
-  add_reduction(ops, "ReduceL2", 18, kNumbers, [](Value x, const Ints& axes) { return p_norm(as_real(x), axes, 2); });
+  add_reduction(ops, "ReduceL2", 18, kNumbers, [](Value x, const Ints& axes) { return p_norm(as_float(x), axes, 2); });
   add_reduction(ops, "ReduceLogSum", 18, kNumbers,
-                [](Value x, const Ints& axes) { return log(sum(as_real(x), axes)); });
+                [](Value x, const Ints& axes) { return log(sum(as_float(x), axes)); });
   add_reduction(ops, "ReduceLogSumExp", 18, kNumbers,
-                [](Value x, const Ints& axes) { return log_sum_exp(as_real(x), axes); });
+                [](Value x, const Ints& axes) { return log_sum_exp(as_float(x), axes); });
   add_search(ops, "ArgMax", reduce_max);
   add_search(ops, "ArgMin", reduce_min);
 
