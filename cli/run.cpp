@@ -10,7 +10,19 @@ namespace {
 
 /// The first elements, in row-major order.
 Json elements(const Tensor& tensor, std::int64_t most) {
+  if (is_container(tensor.dtype())) {
+    Json items = Json::array();
+    for (const Tensor& item : tensor.items().first(std::min(most, tensor.size()))) {
+      items.push_back(elements(item, most));
+    }
+    return items;
+  }
   const Tensor head = Tensor::borrow({tensor.dtype(), {std::min(most, tensor.size())}}, tensor.data());
+  if (head.dtype() == DType::String) {
+    Names strings = head.to_strings();
+    std::ranges::transform(strings, strings.begin(), escaped);
+    return strings;
+  }
   if (is_float(head.dtype())) return head.to_vector<double>();
   if (head.dtype() == DType::UInt64) return head.to_vector<std::uint64_t>();
   return head.to_vector<std::int64_t>();
@@ -57,7 +69,7 @@ void run(const CommonArguments& common, const Names& fetch) {
   for (const std::string& name : names) {
     const Tensor& result = named[name];
     outputs[name] = {{"dtype", name_of(result.dtype())}, {"shape", result.shape()}};
-    if (common.json && common.output.empty()) outputs[name]["values"] = elements(result, result.size());
+    if (common.json && common.output.empty()) outputs[name]["values"] = elements(result, INT64_MAX);
     if (!common.json) std::cout << text("{}: {} {}\n", escaped(name), result.type(), preview(result));
   }
   if (common.json) print_json({{"outputs", outputs}, {"output", common.output.empty() ? Json() : Json(common.output)}});

@@ -16,8 +16,8 @@ struct HostKernel;
 
 using Reals = std::vector<double>;
 using Subgraph = std::shared_ptr<const Graph>;
-using Attribute =
-    std::variant<std::int64_t, double, std::string, Tensor, Ints, Reals, Names, Subgraph, std::shared_ptr<const HostKernel>>;
+using Attribute = std::variant<std::int64_t, double, std::string, Tensor, Ints, Reals, Names, Subgraph,
+                               std::shared_ptr<const HostKernel>>;
 
 /// The named settings of a node. Reading one that is missing, or as another kind, is an error.
 class Attributes {

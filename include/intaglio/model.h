@@ -41,7 +41,8 @@ class Model {
   /// Copies of the initializers.
   TensorMap weights() const;
 
-  /// Writes the model with nothing lost. Tensors that were external data go to `<path>.data`.
+  /// Writes the model with nothing lost. Tensors that were external data go to `<path>.data`, and so do all
+  /// large ones if the file would pass 2 GB.
   /// A failure leaves existing files as they were.
   void save(const std::filesystem::path& path) const;
   /// The model as one message, with external data embedded.

@@ -47,6 +47,14 @@ std::optional<Tensor> borrow(nb::handle array, DType dtype = DType::Undefined) {
 Tensor through_numpy(const char* converter, nb::handle array) {
   const nb::object converted = helper(converter)(array);
   const DType dtype = dtype_named(nb::cast<std::string>(converted[1]));
+  if (dtype == DType::String) {
+    Names strings;
+    for (const nb::handle item : converted[0].attr("flat")) {
+      const auto bytes = nb::borrow<nb::bytes>(item);
+      strings.emplace_back(bytes.c_str(), bytes.size());
+    }
+    return Tensor::strings(nb::cast<Shape>(converted[0].attr("shape")), std::move(strings));
+  }
   std::optional<Tensor> tensor = borrow(converted[0], dtype);
   if (!tensor) throw InputError("it cannot be read as an array");
   return std::move(*tensor);
@@ -75,8 +83,13 @@ TensorMap convert_each(const nb::dict& arrays, const Convert& convert) {
 }  // namespace
 
 Tensor to_tensor(nb::handle array) {
-  std::optional<Tensor> tensor = borrow(array);
-  return tensor ? std::move(*tensor) : through_numpy("dense", array);
+  if (std::optional<Tensor> tensor = borrow(array)) return std::move(*tensor);
+  if (!nb::isinstance(array, helper("Container"))) return through_numpy("dense", array);
+  const nb::object items = array.attr("items");
+  if (items.is_none()) return Tensor::container(DType::None);
+  Tensors tensors;
+  for (const nb::handle item : items) tensors.push_back(to_tensor(item));
+  return Tensor::container(DType::Sequence, std::move(tensors));
 }
 
 TensorMap to_tensors(const nb::dict& arrays) { return convert_each(arrays, to_tensor); }
@@ -86,16 +99,25 @@ TensorMap to_buffers(const nb::dict& arrays) {
 }
 
 nb::object to_array(const Tensor& tensor) {
-  // NumPy itself has no bfloat16.
-  const bool is_brain_float = tensor.dtype() == DType::BFloat16;
-  const Element& element =
-      *std::ranges::find(kElements, is_brain_float ? DType::UInt16 : tensor.dtype(), &Element::dtype);
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::None) return nb::none();
+  if (is_container(dtype) || dtype == DType::String) {
+    nb::list items;
+    for (const Tensor& item : tensor.items()) items.append(to_array(item));
+    if (dtype != DType::String) return dtype == DType::Maps ? helper("as_maps")(*items) : items;
+    for (const std::string& item : tensor.to_strings()) items.append(nb::bytes(item.data(), item.size()));
+    return helper("as_strings")(items, tensor.shape());
+  }
+  // NumPy itself has none of the types from bfloat16 on.
+  const bool is_extended = dtype >= DType::BFloat16;
+  const DType bits = size_of(dtype) == 1 ? DType::UInt8 : DType::UInt16;
+  const Element& element = *std::ranges::find(kElements, is_extended ? bits : dtype, &Element::dtype);
   auto* kept = new Tensor(tensor);
   const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   nb::object array =
       nb::ndarray<nb::numpy>(kept->data(), shape.size(), shape.data(), owner, nullptr, element.as_dlpack()).cast();
-  return is_brain_float ? helper("as_bfloat16")(array) : array;
+  return is_extended ? helper("as_extended")(array, name_of(dtype)) : array;
 }
 
 nb::dict to_arrays(const TensorMap& tensors) {

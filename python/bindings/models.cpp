@@ -45,7 +45,9 @@ void bind_models(nb::module_& module) {
   nb::class_<ValueInfo>(module, "ValueInfo")
       .def_ro("name", &ValueInfo::name)
       .def_prop_ro("dtype", [](const ValueInfo& info) { return name_of(info.dtype); })
-      .def_ro("shape", &ValueInfo::shape);
+      .def_ro("shape", &ValueInfo::shape)
+      .def_prop_ro("item_dtype", [](const ValueInfo& info) { return name_of(info.item_dtype); })
+      .def_ro("is_optional", &ValueInfo::is_optional);
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::inputs)
       .def("outputs", &Model::outputs)

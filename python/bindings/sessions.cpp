@@ -9,6 +9,8 @@ using Switches = std::map<std::string, bool>;
 nb::dict to_dict(const Report& report) {
   nb::dict fields;
   fields["kernels"] = report.kernels;
+  fields["host_kernels"] = report.host_kernels;
+  fields["cuts"] = report.cuts;
   fields["arena_bytes"] = report.arena_bytes;
   fields["arena_lower_bound"] = report.arena_lower_bound;
   fields["scratch_bytes"] = report.scratch_bytes;
@@ -28,6 +30,13 @@ void bind_inference(nb::module_& module) {
       .def_ro("mandatory", &PatternInfo::mandatory)
       .def_ro("aliases", &PatternInfo::aliases);
   module.def("patterns", patterns);
+  module.def("operators", [] {
+    nb::list rows;
+    for (const OperatorInfo& op : operators()) {
+      rows.append(nb::make_tuple(op.domain, op.name, op.since, op.runs, static_cast<int>(op.gradient), op.note));
+    }
+    return rows;
+  });
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def("__init__", [](SessionOptions* self, const std::string& device, int threads, const std::string& level,
                           const Switches& switches, std::uint64_t seed, const Priorities& priorities) {

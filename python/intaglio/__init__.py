@@ -4,7 +4,7 @@ from intaglio import losses, optim
 from intaglio._builder import Builder, Value
 from intaglio._core import version as __version__
 from intaglio._model import Model, ValueInfo, grad, load, load_array
-from intaglio._session import InferenceSession, Pattern, patterns
+from intaglio._session import InferenceSession, Operator, Pattern, operators, patterns
 from intaglio._training import History, TrainingSession
 from intaglio.errors import Error, FileError, InputError, ModelError, OptionError
 
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Operator",
     "OptionError",
     "Pattern",
     "TrainingSession",
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "load_array",
     "losses",
+    "operators",
     "optim",
     "patterns",
 ]

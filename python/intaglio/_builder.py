@@ -16,6 +16,8 @@ from intaglio.errors import OptionError
 
 Operand: TypeAlias = "Value | Array | float | list[Any] | tuple[Any, ...]"
 
+_EXTENDED_TYPES = ("bfloat16", "float8_", "float6_", "float4_", "int4", "uint4", "int2", "uint2")
+
 
 class Value:
     """A tensor of the model that is being built. Its operators add nodes."""
@@ -101,7 +103,8 @@ class Builder:
     @checked
     def input(self, name: str, dtype: DTypeLike, shape: Iterable[Dimension]) -> Value:
         """`shape` has numbers, names such as "batch", and None for a size that is left open."""
-        type_name = dtype if dtype == "bfloat16" else np.dtype(dtype).name
+        is_onnx_name = isinstance(dtype, str) and (dtype == "string" or dtype.startswith(_EXTENDED_TYPES))
+        type_name = dtype if is_onnx_name else "string" if np.dtype(dtype).kind in "OSUT" else np.dtype(dtype).name
         return Value(self, self._native.input(string("name", name), str(type_name), _plain(list(shape))))
 
     @checked

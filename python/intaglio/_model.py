@@ -1,15 +1,15 @@
 """ONNX files as data, and the transforms that return new ones."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from intaglio import _core
-from intaglio._arguments import ArgumentError, checked, string, strings
-from intaglio._arrays import Array, dtype_named
+from intaglio._arguments import ArgumentError, checked, named_arrays, string, strings
+from intaglio._arrays import Array, Container, dtype_named
 
 Path: TypeAlias = str | os.PathLike[str]
 Dimension: TypeAlias = int | str | None
@@ -28,16 +28,38 @@ class ValueInfo:
     name: str
     dtype: np.dtype[Any] | None
     shape: list[Dimension] | None
+    type: str
+    """As ONNX Runtime spells it, such as "tensor(float)" or "seq(tensor(int64))"."""
 
-    @property
-    def type(self) -> str:
-        """The type as ONNX Runtime spells it, such as "tensor(float)"."""
-        name = "undefined" if self.dtype is None else self.dtype.name
-        return f"tensor({ {'float32': 'float', 'float64': 'double', 'object': 'string'}.get(name, name) })"
+
+def _spelled(info: _core.ValueInfo) -> str:
+    def element(name: str) -> str:
+        name = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}.get(name, name)
+        return name.replace("_", "") if name.startswith("float8") else name.replace("_", "").removesuffix("fn")
+
+    item = element(info.item_dtype)
+    containers = {"sequence": f"seq(tensor({item}))", "maps": f"seq(map({item},tensor(float)))"}
+    spelled = containers.get(info.dtype, f"tensor({element(info.dtype)})")
+    return f"optional({spelled})" if info.is_optional else spelled
 
 
 def value_infos(infos: Iterable[_core.ValueInfo]) -> list[ValueInfo]:
-    return [ValueInfo(info.name, dtype_named(info.dtype), info.shape) for info in infos]
+    return [ValueInfo(info.name, dtype_named(info.dtype), info.shape, _spelled(info)) for info in infos]
+
+
+class FeedReader:
+    """Checks the form of feeds, and marks the lists and Nones that stand for a model's sequences and optionals."""
+
+    def __init__(self, inputs: Iterable[_core.ValueInfo]) -> None:
+        self._containers = [info for info in inputs if info.dtype == "sequence" or info.is_optional]
+
+    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        arrays = named_arrays("the feeds", feeds)
+        for info in self._containers:
+            fed = arrays.get(info.name, False)
+            if fed is None or (info.dtype == "sequence" and isinstance(fed, list | tuple)):
+                arrays = arrays | {info.name: Container(None if fed is None else list(fed))}
+        return arrays
 
 
 class Model:

@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 
 from intaglio import _core
 from intaglio._arguments import ArgumentError, checked, flag, integer, named_arrays, number, string, strings
-from intaglio._arrays import Array
-from intaglio._model import ModelLike, ValueInfo, native_model, value_infos
+from intaglio._model import FeedReader, ModelLike, ValueInfo, native_model, value_infos
 
 Feeds: TypeAlias = Mapping[str, Any]
 Patterns: TypeAlias = str | Mapping[str, bool]
@@ -26,6 +25,26 @@ class Pattern:
 
 def patterns() -> list[Pattern]:
     return [Pattern(p.name, p.enabled, p.mandatory, p.description, tuple(p.aliases)) for p in _core.patterns()]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator that runs from version `since` of its domain on, or else is refused for the reason in `note`."""
+
+    domain: str
+    name: str
+    since: int
+    runs: bool
+    gradient: str
+    """It is "yes", "no", or "n/a" where nothing could have one."""
+    note: str
+
+
+def operators() -> list[Operator]:
+    return [
+        Operator(domain, name, since, runs, ("yes", "n/a", "no")[gradient], note)
+        for domain, name, since, runs, gradient, note in _core.operators()
+    ]
 
 
 def session_options(
@@ -66,17 +85,21 @@ class InferenceSession:
     ) -> None:
         options = session_options(device, threads, patterns, seed, in_place_priority)
         self._native = _core.InferenceSession(native_model(model), options)
+        self._feeds = FeedReader(self._native.get_inputs())
 
     @checked
-    def run(self, output_names: Iterable[str] | None, input_feed: Feeds) -> list[Array]:
-        """Returns any named tensors, or with None the model's outputs, as arrays that the caller owns."""
+    def run(self, output_names: Iterable[str] | None, input_feed: Feeds) -> list[Any]:
+        """Returns any named tensors, or with None the model's outputs, as arrays that the caller owns.
+
+        A sequence is a list of arrays, an empty optional is None, and what ZipMap gives is a list of dicts.
+        """
         names = [] if output_names is None else strings("output_names", output_names)
-        return self._native.run(names, named_arrays("the feeds", input_feed))
+        return self._native.run(names, self._feeds(input_feed))
 
     @checked
     def run_into(self, outputs: Feeds, input_feed: Feeds) -> None:
         """Writes named tensors to the caller's contiguous arrays, which must have their types and shapes."""
-        self._native.run_into(named_arrays("the outputs", outputs), named_arrays("the feeds", input_feed))
+        self._native.run_into(named_arrays("the outputs", outputs), self._feeds(input_feed))
 
     def get_inputs(self) -> list[ValueInfo]:
         return value_infos(self._native.get_inputs())

@@ -7,7 +7,7 @@ from typing import Any
 from intaglio import _core
 from intaglio._arguments import ArgumentError, checked, flag, integer, named_arrays, strings
 from intaglio._arrays import Array
-from intaglio._model import Model, ModelLike, Path, native_model
+from intaglio._model import FeedReader, Model, ModelLike, Path, native_model
 from intaglio._session import Feeds, Patterns, session_options
 from intaglio.losses import Loss
 from intaglio.optim import Optimizer
@@ -60,8 +60,10 @@ class TrainingSession:
         if not isinstance(optimizer, Optimizer):
             raise ArgumentError(f"optimizer must be one of intaglio.optim, not {optimizer!r}")
         self._optimizer = optimizer
+        native = native_model(model)
+        self._feeds = FeedReader(native.inputs())
         self._native = _core.TrainingSession(
-            native_model(model),
+            native,
             session_options(device, threads, patterns, seed, in_place_priority),
             _core.Loss(loss) if isinstance(loss, str) else loss._native,
             optimizer._native,
@@ -90,7 +92,7 @@ class TrainingSession:
     @checked
     def step(self, feeds: Feeds) -> dict[str, Array]:
         """Returns "loss" and the anchors, as they were before the update. A step that fails changes nothing."""
-        return self._native.step(named_arrays("the feeds", feeds))
+        return self._native.step(self._feeds(feeds))
 
     @checked
     def fit(

@@ -37,10 +37,16 @@ const std::string& Attributes::string(std::string_view name) const { return get<
 const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(*this, name); }
 const Ints& Attributes::ints(std::string_view name) const { return get<Ints>(*this, name); }
 const Reals& Attributes::reals(std::string_view name) const { return get<Reals>(*this, name); }
+const Names& Attributes::strings(std::string_view name) const { return get<Names>(*this, name); }
+const Graph& Attributes::graph(std::string_view name) const { return *get<Subgraph>(*this, name); }
+const std::shared_ptr<const HostKernel>& Attributes::kernel(std::string_view name) const {
+  return get<std::shared_ptr<const HostKernel>>(*this, name);
+}
 
 std::string_view kind_of(const Attribute& attribute) {
   constexpr std::array<std::string_view, std::variant_size_v<Attribute>> kKinds{
-      "an integer", "a number", "a string", "a tensor", "a list of integers", "a list of numbers", "a list of strings"};
+      "an integer",        "a number",          "a string", "a tensor",  "a list of integers",
+      "a list of numbers", "a list of strings", "a graph",  "a function"};
   return kKinds[attribute.index()];
 }
 

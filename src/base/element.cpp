@@ -8,19 +8,45 @@
 namespace intaglio {
 namespace {
 
+enum class Family : std::uint8_t { Other, Float, Integer };
+
 struct DTypeFacts {
   std::string_view name;
-  std::size_t size = 0;  // 0 for a type that tensors cannot hold
+  int bits = 0;  // 0 for a type whose elements tensors cannot hold
+  Family family = Family::Other;
 };
 
 // Indexed by ONNX's number for the type.
 constexpr std::array<DTypeFacts, 29> kFacts{{
-    {"undefined"},       {"float32", 4},  {"uint8", 1},      {"int8", 1},         {"uint16", 2},
-    {"int16", 2},        {"int32", 4},    {"int64", 8},      {"string"},          {"bool", 1},
-    {"float16", 2},      {"float64", 8},  {"uint32", 4},     {"uint64", 8},       {"complex64"},
-    {"complex128"},      {"bfloat16", 2}, {"float8_e4m3fn"}, {"float8_e4m3fnuz"}, {"float8_e5m2"},
-    {"float8_e5m2fnuz"}, {"uint4"},       {"int4"},          {"float4_e2m1fn"},   {"float8_e8m0fnu"},
-    {"uint2"},           {"int2"},        {"float6_e2m3fn"}, {"float6_e3m2fn"},
+    {"undefined"},
+    {"float32", 32, Family::Float},
+    {"uint8", 8, Family::Integer},
+    {"int8", 8, Family::Integer},
+    {"uint16", 16, Family::Integer},
+    {"int16", 16, Family::Integer},
+    {"int32", 32, Family::Integer},
+    {"int64", 64, Family::Integer},
+    {"string", 64},
+    {"bool", 8},
+    {"float16", 16, Family::Float},
+    {"float64", 64, Family::Float},
+    {"uint32", 32, Family::Integer},
+    {"uint64", 64, Family::Integer},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", 16, Family::Float},
+    {"float8_e4m3fn", 8, Family::Float},
+    {"float8_e4m3fnuz", 8, Family::Float},
+    {"float8_e5m2", 8, Family::Float},
+    {"float8_e5m2fnuz", 8, Family::Float},
+    {"uint4", 4, Family::Integer},
+    {"int4", 4, Family::Integer},
+    {"float4_e2m1fn", 4, Family::Float},
+    {"float8_e8m0fnu", 8, Family::Float},
+    {"uint2", 2, Family::Integer},
+    {"int2", 2, Family::Integer},
+    {"float6_e2m3fn", 6, Family::Float},
+    {"float6_e3m2fn", 6, Family::Float},
 }};
 
 const DTypeFacts& facts_of(DType dtype) {
@@ -53,24 +79,38 @@ Tensor extreme(DType dtype, bool high) {
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return facts_of(dtype).name; }
-std::size_t size_of(DType dtype) { return facts_of(dtype).size; }
-bool is_supported(DType dtype) { return size_of(dtype) != 0; }
-bool is_float(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64 || is_narrow_float(dtype); }
-bool is_integer(DType dtype) { return is_supported(dtype) && !is_float(dtype) && dtype != DType::Bool; }
+std::string_view name_of(DType dtype) {
+  if (!is_container(dtype)) return facts_of(dtype).name;
+  return dtype == DType::Sequence ? "sequence" : dtype == DType::Maps ? "maps" : "none";
+}
+int bits_of(DType dtype) { return facts_of(dtype).bits; }
+std::size_t size_of(DType dtype) { return (bits_of(dtype) + 7) / 8; }
+bool is_supported(DType dtype) { return bits_of(dtype) != 0; }
+bool is_float(DType dtype) { return facts_of(dtype).family == Family::Float; }
+bool is_integer(DType dtype) { return facts_of(dtype).family == Family::Integer; }
 
 DType dtype_named(std::string_view name) {
   const auto* found = std::ranges::find(kFacts, name, &DTypeFacts::name);
-  if (found == kFacts.end() || found->size == 0) fail<InputError>("the element type {} is not supported", quote(name));
+  if (found == kFacts.end() || found->bits == 0) fail<InputError>("the element type {} is not supported", quote(name));
   return static_cast<DType>(found - kFacts.begin());
 }
 
-void refuse_dtype(DType dtype) { fail("the element type {} is not supported", dtype); }
+void refuse_dtype(DType dtype) {
+  if (is_container(dtype)) fail("it needs a tensor, not {}", dtype == DType::Sequence ? "a sequence" : name_of(dtype));
+  fail("the element type {} is not supported", dtype);
+}
 
 double real_at(const Tensor& tensor, std::int64_t index) { return element_at<double>(tensor, index); }
 Wide integer_at(const Tensor& tensor, std::int64_t index) { return element_at<Wide>(tensor, index); }
 void set_real(Tensor& tensor, std::int64_t index, double value) { set_element(tensor, index, value); }
 void set_integer(Tensor& tensor, std::int64_t index, Wide value) { set_element(tensor, index, value); }
+
+Tensor scalar_of(DType dtype, double value) {
+  if (dtype == DType::String && value != 0) fail("the number {} cannot stand for a string", value);
+  Tensor result = Tensor::empty({dtype, {}});
+  set_real(result, 0, value);
+  return result;
+}
 
 bool is_uniform(const Tensor& tensor) {
   const std::size_t size = size_of(tensor.dtype());

@@ -23,12 +23,12 @@ std::int64_t element_count(const Shape& shape) {
 }
 
 Tensor::Tensor(Type type, std::shared_ptr<std::byte> data)
-    : type_(std::move(type)), size_(element_count(type_.shape)), data_(std::move(data)) {
-  if (!is_supported(type_.dtype)) refuse_dtype(type_.dtype);
-}
+    : type_(std::move(type)), size_(element_count(type_.shape)), data_(std::move(data)) {}
 
 Tensor Tensor::empty(Type type) {
+  if (!is_supported(type.dtype)) refuse_dtype(type.dtype);
   std::shared_ptr<std::byte> memory = allocate(type.bytes());
+  if (type.dtype == DType::String) std::fill_n(memory.get(), type.bytes(), std::byte{0});
   return {std::move(type), std::move(memory)};
 }
 
@@ -38,13 +38,51 @@ Tensor Tensor::zeros(Type type) {
   return result;
 }
 
+Tensor Tensor::strings(Shape shape, Names elements) {
+  const auto stored = std::make_shared<std::pair<Names, std::vector<const std::string*>>>();
+  stored->first = std::move(elements);
+  for (const std::string& element : stored->first) stored->second.push_back(&element);
+  Tensor result(Type{DType::String, std::move(shape)}, {stored, reinterpret_cast<std::byte*>(stored->second.data())});
+  result.expect_size(stored->first.size());
+  return result;
+}
+
+Tensor Tensor::container(DType kind, Tensors items) {
+  if (!is_container(kind)) fail<InputError>("{} is no kind of container", kind);
+  const auto stored = std::make_shared<Tensors>(std::move(items));
+  return {Type{kind, {std::ssize(*stored)}}, {stored, reinterpret_cast<std::byte*>(stored->data())}};
+}
+
+std::string_view Tensor::string(std::int64_t index) const {
+  expect_dtype(DType::String);
+  const std::string* element = reinterpret_cast<const std::string* const*>(data())[index];
+  return element ? *element : std::string_view();
+}
+
+Names Tensor::to_strings() const {
+  Names result(size_);
+  for (std::int64_t i = 0; i < size_; ++i) result[i] = string(i);
+  return result;
+}
+
+std::span<const Tensor> Tensor::items() const {
+  return {reinterpret_cast<const Tensor*>(data()), is_container(dtype()) ? static_cast<std::size_t>(size_) : 0};
+}
+
 Tensor Tensor::borrow(Type type, const void* data, const std::shared_ptr<const void>& owner) {
+  if (!is_supported(type.dtype)) refuse_dtype(type.dtype);
   Tensor result(std::move(type), {owner, static_cast<std::byte*>(const_cast<void*>(data))});
   const bool aligned = data && reinterpret_cast<std::uintptr_t>(data) % size_of(result.dtype()) == 0;
   return aligned ? result : result.clone();
 }
 
 Tensor Tensor::clone() const {
+  if (dtype() == DType::String) return strings(shape(), to_strings());
+  if (is_container(dtype())) {
+    Tensors copies;
+    for (const Tensor& item : items()) copies.push_back(item.clone());
+    return container(dtype(), std::move(copies));
+  }
   Tensor result = empty(type_);
   std::copy_n(data(), bytes(), result.data());
   return result;
@@ -57,9 +95,16 @@ Tensor Tensor::reshape(Shape shape) const {
 
 Tensor Tensor::cast(DType dtype) const {
   if (dtype == type_.dtype) return *this;
+  if (dtype == DType::String || type_.dtype == DType::String) {
+    fail<InputError>("a tensor of {} cannot be read as {}", type_.dtype, dtype);
+  }
   Tensor result = empty({dtype, shape()});
-  visit_dtype(type_.dtype, [&]<class From>(From) {
-    visit_dtype(dtype, [&]<class To>(To) {
+  if (is_small(dtype) || is_small(type_.dtype)) {
+    for (std::int64_t i = 0; i < size_; ++i) set_real(result, i, real_at(*this, i));
+    return result;
+  }
+  visit_common_dtype(type_.dtype, [&]<class From>(From) {
+    visit_common_dtype(dtype, [&]<class To>(To) {
       const auto* source = reinterpret_cast<const From*>(data());
       std::transform(source, source + size_, reinterpret_cast<To*>(result.data()),
                      [](From value) { return convert<To>(value); });

@@ -37,6 +37,9 @@ constexpr std::array kKernelKinds{
         .op = &op::Scatter, .compile = compile_scatter, .takes_strides = true, .may_overwrite = first_over_first},
     KernelKind{.op = &op::Require, .compile = compile_require, .may_overwrite = first_over_first},
     KernelKind{.op = &op::Random, .compile = compile_random},
+    KernelKind{.op = &op::Loop, .compile = compile_loop},
+    KernelKind{.op = &op::CountTrips, .compile = compile_loop},
+    KernelKind{.op = &op::Host, .compile = compile_host},
     KernelKind{.op = &op::MaxPool, .compile = compile_pooling, .accepts = is_plain_pooling},
     KernelKind{.op = &op::MaxPoolGradient, .compile = compile_pooling, .accepts = is_plain_pooling},
     KernelKind{
@@ -58,25 +61,17 @@ const KernelKind& kind_of(const Node& node) {
 
 class Program final : public Executable {
  public:
-  Program(const Plan& plan, const Machine& machine, ThreadPool& pool) : pool_(pool) {
-    const auto is_empty = [](const Access& output) { return element_count(output.layout.shape) == 0; };
-    for (const Step& step : plan.steps) {
-      if (std::ranges::all_of(step.outputs, is_empty)) continue;
-      kernels_.push_back(step.node ? kind_of(*step.node).compile(step, machine) : compile_region(step, machine));
-      scratch_bytes_ = std::max(scratch_bytes_, kernels_.back().scratch_bytes);
-    }
-  }
+  Program(const Plan& plan, const Machine& machine, ThreadPool& pool)
+      : kernel_(compile_plan(plan, machine)), pool_(pool) {}
 
-  std::size_t scratch_bytes() const override { return scratch_bytes_; }
+  std::size_t scratch_bytes() const override { return kernel_.scratch_bytes; }
 
-  void run(std::span<std::byte* const> buffers, std::byte* scratch) const override {
-    const Frame frame{buffers, scratch, pool_};
-    for (const Kernel& kernel : kernels_) kernel.run(frame);
+  void run(std::span<std::byte* const> buffers, std::byte* scratch, Tensors& kept) const override {
+    kernel_.run({buffers, scratch, pool_, kept});
   }
 
  private:
-  std::vector<Kernel> kernels_;
-  std::size_t scratch_bytes_ = 0;
+  Kernel kernel_;
   ThreadPool& pool_;
 };
 
@@ -103,6 +98,21 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+Kernel compile_plan(const Plan& plan, const Machine& machine) {
+  const auto is_empty = [](const Access& output) { return element_count(output.layout.shape) == 0; };
+  std::vector<Kernel> kernels;
+  std::size_t scratch_bytes = 0;
+  for (const Step& step : plan.steps) {
+    if (std::ranges::all_of(step.outputs, is_empty)) continue;
+    kernels.push_back(step.node ? kind_of(*step.node).compile(step, machine) : compile_region(step, machine));
+    scratch_bytes = std::max(scratch_bytes, kernels.back().scratch_bytes);
+  }
+  return {[kernels = std::move(kernels)](const Frame& frame) {
+            for (const Kernel& kernel : kernels) kernel.run(frame);
+          },
+          scratch_bytes};
+}
 
 std::unique_ptr<Backend> make_backend(int threads, Target target) {
   return std::make_unique<CpuBackend>(Machine{target, threads});

@@ -25,6 +25,8 @@ struct Frame {
   std::span<std::byte* const> buffers;
   std::byte* scratch;
   ThreadPool& pool;
+  /// Lives until the call ends.
+  Tensors& kept;
 
   template <class T = std::byte>
   T* at(Address address) const {
@@ -52,6 +54,9 @@ void for_stretches(ThreadPool& pool, std::int64_t items, std::int64_t grain, con
 /// Elements of light work that are worth a task.
 inline constexpr std::int64_t kGrain = 1 << 14;
 
+/// All the steps of a plan, one after the other.
+Kernel compile_plan(const Plan& plan, const Machine& machine);
+
 Kernel compile_region(const Step& step, const Machine& machine);
 Kernel compile_product(const Step& step, const Machine& machine);
 /// For pad, concat and overlap_add.
@@ -63,5 +68,8 @@ Kernel compile_random(const Step& step, const Machine& machine);
 /// For max_pool and its gradient.
 Kernel compile_pooling(const Step& step, const Machine& machine);
 Kernel compile_update(const Step& step, const Machine& machine);
+/// For loop and count_trips.
+Kernel compile_loop(const Step& step, const Machine& machine);
+Kernel compile_host(const Step& step, const Machine& machine);
 
 }  // namespace intaglio::cpu

@@ -243,7 +243,7 @@ Kernel compile_product(const Step& step, const Machine& machine) {
     const FloatProduct product(shape, machine);
     return {product, product.scratch_bytes()};
   }
-  return {[run = visit_dtype(type.dtype, []<class T>(T) { return &plain_product<T>; }), shape,
+  return {[run = visit_common_dtype(type.dtype, []<class T>(T) { return &plain_product<T>; }), shape,
            a_depth = all_offsets(shape.depth, kA), b_depth = all_offsets(shape.depth, kB),
            b_columns = all_offsets(shape.columns, kB)](const Frame& frame) {
     run(shape, a_depth, b_depth, b_columns, frame);

@@ -78,7 +78,11 @@ Tensor parse_npy(const Bytes& content) {
 
 std::string to_npy(const Tensor& array) {
   // The format has no bfloat16; float32 holds its values exactly.
-  const Tensor stored = array.dtype() == DType::BFloat16 ? array.cast(DType::Float32) : array;
+  if (array.dtype() == DType::String || is_container(array.dtype()))
+    fail<FileError>("a NumPy file cannot hold {}", array.dtype());
+  // NumPy has none of the types from bfloat16 on.
+  const Tensor stored =
+      array.dtype() < DType::BFloat16 ? array : array.cast(is_float(array.dtype()) ? DType::Float32 : DType::Int8);
   std::string header =
       text("{{'descr': '{}{}', 'fortran_order': False, 'shape': (", size_of(stored.dtype()) == 1 ? '|' : '<',
            std::ranges::find(kCodes, stored.dtype(), &Code::dtype)->text);

@@ -3,8 +3,10 @@
 #include <set>
 
 #include "base/element.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "import/registry.h"
+#include "model/expand.h"
 #include "model/values.h"
 
 namespace intaglio {
@@ -21,37 +23,46 @@ std::string describe(const proto::Node& node, std::int64_t version) {
               operator_name(node, version));
 }
 
-/// The operator of each node. All those that are missing are named in one error.
-std::vector<const Operator*> find_operators(const proto::Model& model) {
+const Operator* operator_of(const proto::Model& model, const proto::Node& node) {
+  return builtin_operators().find(proto::canonical_domain(node.domain), node.op_type,
+                                  proto::opset_version(model, node.domain));
+}
+
+/// All the operators that are missing are named in one error.
+void check_operators(proto::Model& model) {
   if (const std::int64_t opset = proto::opset_version(model, ""); opset > kNewestOpset) {
     fail("the model is at opset {}, and the newest that this version of intaglio knows is {}", opset, kNewestOpset);
   }
-  std::vector<const Operator*> operators;
+  std::vector<proto::Graph*> graphs = proto::subgraphs(model.graph.nodes);
+  graphs.push_back(&model.graph);
   std::set<std::string> missing;
-  for (const proto::Node& node : model.graph.nodes) {
-    const std::int64_t opset = proto::opset_version(model, node.domain);
-    operators.push_back(builtin_operators().find(proto::canonical_domain(node.domain), node.op_type, opset));
-    if (!operators.back()) {
-      missing.insert(operator_name(node, opset) + (opset == 0 ? " (its domain is not imported)" : ""));
+  for (const proto::Graph* graph : graphs) {
+    for (const proto::Node& node : graph->nodes) {
+      const Operator* op = operator_of(model, node);
+      if (op && op->meaning) continue;
+      const std::int64_t opset = proto::opset_version(model, node.domain);
+      missing.insert(operator_name(node, opset) + (op           ? text(" ({})", op->definition.note)
+                                                   : opset == 0 ? " (its domain is not imported)"
+                                                                : ""));
     }
   }
   if (!missing.empty()) fail("these operators are not supported: {}", joined({missing.begin(), missing.end()}));
-  return operators;
 }
 
 void check_arity(const Definition& definition, const proto::Node& node) {
   const std::vector<InputRule>& rules = definition.inputs;
-  const bool is_variadic = !rules.empty() && rules.back().arity == Arity::Variadic;
+  const bool is_variadic = !rules.empty() && rules.back().arity >= Arity::Variadic;
   if (!is_variadic && node.inputs.size() > rules.size()) {
     fail("it has {} inputs, and takes at most {}", node.inputs.size(), rules.size());
   }
   for (std::size_t i = 0; i < std::max(rules.size(), node.inputs.size()); ++i) {
     const InputRule& rule = rule_for(definition, i);
-    if (rule.arity != Arity::Optional && (i >= node.inputs.size() || node.inputs[i].empty())) {
+    const bool is_needed = rule.arity == Arity::Required || rule.arity == Arity::Variadic;
+    if (is_needed && (i >= node.inputs.size() || node.inputs[i].empty())) {
       fail("the input {} is missing", rule.name);
     }
   }
-  if (node.outputs.empty()) fail("it has no output");
+  if (node.outputs.empty() && definition.outputs > 0) fail("it has no output");
   if (node.outputs.size() > definition.outputs) {
     fail("it has {} outputs, and gives at most {}", node.outputs.size(), definition.outputs);
   }
@@ -65,21 +76,73 @@ Attributes attributes_of(const proto::Node& node) {
 
 }  // namespace
 
+struct Blueprint::Setting {
+  const proto::Model& model;
+  const std::map<std::string, double>& priorities;
+  std::map<std::string, double> unused_priorities = priorities;
+  int depth = 0;
+
+  std::shared_ptr<Origin> origin_of(const proto::Node& node) {
+    auto origin = std::make_shared<Origin>(Origin{describe(node, proto::opset_version(model, node.domain))});
+    const auto take_priority = [&](const std::string& name) {
+      if (priorities.contains(name)) origin->in_place_priority = priorities.at(name);
+      unused_priorities.erase(name);
+    };
+    take_priority(node.name);
+    std::ranges::for_each(node.outputs, take_priority);
+    return origin;
+  }
+};
+
 Blueprint::Blueprint(const Model& model, const std::map<std::string, double>& priorities) {
-  const proto::Graph& graph = model.content().graph;
+  proto::Model plain = model.content();
+  proto::inline_functions(plain);
+  proto::adopt_gradients(plain);
+  proto::lift_weights(plain);
+  check_operators(plain);
+  Setting setting{plain, priorities};
+  read(plain.graph, setting, 0);
+  if (!setting.unused_priorities.empty()) {
+    fail<OptionError>("in_place_priority: the model has no node {}", quote(setting.unused_priorities.begin()->first));
+  }
+}
+
+Blueprint::Blueprint(const proto::Graph& graph, Setting& setting, std::int64_t first_stream) {
+  ++setting.depth;
+  read(graph, setting, first_stream);
+  --setting.depth;
+}
+
+void Blueprint::read(const proto::Graph& graph, Setting& setting, std::int64_t first_stream) {
   for (const proto::ValueInfo& input : graph.inputs) {
-    NamedTensor& tensor = tensors_[define(input.name)];
-    tensor.dtype = tensor.declared.emplace(proto::decode(input)).dtype;
+    NamedTensor& tensor = tensors_[parameters.emplace_back(define(input.name))];
+    const ValueInfo& declared = tensor.declared.emplace(proto::decode(input));
+    // What a subgraph declares may be stale, and its caller decides anyway.
+    if (setting.depth == 0) tensor.dtype = declared.dtype;
   }
   for (const proto::Tensor& initializer : graph.initializers) {
-    NamedTensor& tensor =
-        tensors_[numbers_.contains(initializer.name) ? numbers_[initializer.name] : define(initializer.name)];
-    tensor.is_initializer = true;
-    tensor.dtype = proto::dtype_numbered(initializer.data_type);
+    const int number = numbers_.contains(initializer.name) ? numbers_[initializer.name] : define(initializer.name);
+    tensors_[number].dtype = tensors_[number].initializer.emplace(proto::decode(initializer)).dtype();
+    if (tensors_[number].declared) std::erase(parameters, number);
   }
-  add_operations(model, priorities);
+  for (const proto::Node& node : graph.nodes) {
+    const auto number = static_cast<int>(operations_.size());
+    Operation& operation = operations_.emplace_back(Operation{.op = operator_of(setting.model, node),
+                                                              .opset = proto::opset_version(setting.model, node.domain),
+                                                              .origin = setting.origin_of(node),
+                                                              .random_stream = first_stream + number});
+    for (const std::string& name : node.outputs) {
+      operation.outputs.push_back(name.empty() ? kAbsent : define(name));
+      if (!name.empty()) tensors_.back().maker = number;
+    }
+  }
+  for (std::size_t i = 0; i < operations_.size(); ++i) {
+    located([&] { return operations_[i].origin->description; },
+            [&] { connect(operations_[i], graph.nodes[i], setting); });
+  }
   for (const proto::ValueInfo& output : graph.outputs) {
-    if (find(output.name) == kAbsent) fail("nothing makes the output {}", quote(output.name));
+    if (find_or_capture(output.name, setting) == kAbsent) fail("nothing makes the output {}", quote(output.name));
+    outputs.push_back(proto::decode(output));
   }
   sort_operations();
   check_types_known_at_load();
@@ -104,43 +167,44 @@ int Blueprint::define(const std::string& name) {
   return number;
 }
 
-void Blueprint::add_operations(const Model& model, const std::map<std::string, double>& priorities) {
-  const std::vector<proto::Node>& nodes = model.content().graph.nodes;
-  std::map<std::string, double> unused = priorities;
-  for (const Operator* op : find_operators(model.content())) {
-    const auto number = static_cast<int>(operations_.size());
-    const proto::Node& node = nodes[number];
-    const std::int64_t opset = proto::opset_version(model.content(), node.domain);
-    Origin origin{describe(node, opset)};
-    const auto take_priority = [&](const std::string& name) {
-      if (priorities.contains(name)) origin.in_place_priority = priorities.at(name);
-      unused.erase(name);
-    };
-    take_priority(node.name);
-    std::ranges::for_each(node.outputs, take_priority);
-    Operation& operation = operations_.emplace_back(
-        Operation{.op = op, .opset = opset, .origin = std::make_shared<Origin>(origin), .number = number});
-    for (const std::string& name : node.outputs) {
-      operation.outputs.push_back(name.empty() ? kAbsent : define(name));
-      if (!name.empty()) tensors_.back().maker = number;
+int Blueprint::find_or_capture(const std::string& name, const Setting& setting) {
+  const int number = find(name);
+  return number == kAbsent && setting.depth > 0 ? captures.emplace_back(define(name)) : number;
+}
+
+Role Blueprint::role_of(int tensor) const {
+  const bool is_output = std::ranges::find(outputs, tensors_[tensor].name, &ValueInfo::name) != outputs.end();
+  Role role = is_output ? Role::Data : Role::Setting;
+  for (const Operation& operation : operations_) {
+    for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
+      if (operation.inputs[i] != tensor || operation.roles[i] == Role::Setting) continue;
+      if (role != Role::Statistic) role = operation.roles[i];
     }
   }
-  if (!unused.empty()) fail<OptionError>("in_place_priority: the model has no node {}", quote(unused.begin()->first));
+  return role;
+}
 
-  for (Operation& operation : operations_) {
-    const proto::Node& node = nodes[operation.number];
-    located([&] { return operation.origin->description; },
-            [&] {
-              check_arity(operation.op->definition, node);
-              operation.attributes = completed(operation.op->definition, attributes_of(node));
-              for (const std::string& name : node.inputs) {
-                if (!name.empty() && find(name) == kAbsent) fail("nothing makes its input {}", quote(name));
-                operation.inputs.push_back(name.empty() ? kAbsent : find(name));
-              }
-            });
-    if (node.domain != proto::kOwnDomain) continue;
-    for (std::size_t i = 2; i < operation.inputs.size(); ++i) tensors_[operation.inputs[i]].has_gradient = true;
+void Blueprint::connect(Operation& operation, const proto::Node& node, Setting& setting) {
+  const Definition& definition = operation.op->definition;
+  check_arity(definition, node);
+  operation.attributes = completed(definition, attributes_of(node));
+  const auto add_input = [&](const std::string& name, Role role) {
+    const int tensor = operation.inputs.emplace_back(name.empty() ? kAbsent : find_or_capture(name, setting));
+    if (!name.empty() && tensor == kAbsent) fail("nothing makes its input {}", quote(name));
+    operation.roles.push_back(role);
+  };
+  for (const std::string& name : node.inputs) add_input(name, rule_for(definition, operation.inputs.size()).role);
+  operation.own_inputs = node.inputs.size();
+  for (const proto::Attribute& attribute : node.attributes) {
+    if (attribute.g.empty()) continue;
+    const auto first_stream =
+        static_cast<std::int64_t>(random_bits(operation.random_stream, operation.bodies.size()) / 4);
+    const std::shared_ptr<const Blueprint> body(new Blueprint(attribute.g[0], setting, first_stream));
+    operation.bodies[attribute.name] = {body, operation.inputs.size()};
+    for (const int tensor : body->captures) add_input(body->tensors_[tensor].name, body->role_of(tensor));
   }
+  if (node.domain != proto::kOwnDomain) return;
+  for (std::size_t i = 2; i < operation.inputs.size(); ++i) tensors_[operation.inputs[i]].has_gradient = true;
 }
 
 void Blueprint::sort_operations() {
@@ -180,15 +244,16 @@ void Blueprint::sort_operations() {
 void Blueprint::check_types_known_at_load() {
   for (const Operation& operation : operations_) {
     std::vector<DType> dtypes;
-    for (const int input : operation.inputs) {
+    for (const int input : std::span(operation.inputs).first(operation.own_inputs)) {
       dtypes.push_back(input == kAbsent ? DType::Undefined : tensors_[input].dtype);
     }
     located([&] { return operation.origin->description; },
             [&] {
               check_types(operation.op->definition, dtypes);
               const DType result = result_type(operation.op->definition, dtypes, operation.attributes);
-              if (result != DType::Undefined && !is_supported(result)) refuse_dtype(result);
-              if (operation.outputs[0] != kAbsent) tensors_[operation.outputs[0]].dtype = result;
+              if (result != DType::Undefined && !is_supported(result) && !is_container(result)) refuse_dtype(result);
+              if (!operation.outputs.empty() && operation.outputs[0] != kAbsent)
+                tensors_[operation.outputs[0]].dtype = result;
             });
   }
 }

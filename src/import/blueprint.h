@@ -7,32 +7,47 @@
 
 namespace intaglio {
 
-/// A model, checked and put in order. It holds all of importing that does not depend on shapes, so that it is done
-/// once.
+namespace proto {
+struct Graph;
+struct Node;
+}  // namespace proto
+
+/// A model or a subgraph, checked and put in order. It holds all of importing that does not depend on shapes, so that
+/// it is done once.
 class Blueprint {
  public:
   static constexpr int kAbsent = -1;
 
+  struct Body {
+    std::shared_ptr<const Blueprint> blueprint;
+    /// Where the tensors that it reads from outside start, among the operation's inputs.
+    std::size_t first_capture = 0;
+  };
+
   struct Operation {
     const Operator* op = nullptr;
     std::int64_t opset = 0;
-    /// Numbers of tensors, or kAbsent.
+    /// Numbers of tensors, or kAbsent. The node's own inputs are followed by what its bodies read from outside.
     std::vector<int> inputs, outputs;
+    std::size_t own_inputs = 0;
+    /// For each input.
+    std::vector<Role> roles;
     Attributes attributes;
+    std::map<std::string, Body, std::less<>> bodies;
     std::shared_ptr<const Origin> origin;
-    /// Its place in the file.
-    int number = 0;
+    /// Differs from that of every other node in the model.
+    std::int64_t random_stream = 0;
   };
 
   struct NamedTensor {
     std::string name;
-    /// The operation that makes it. Absent for an input or an initializer.
+    /// The operation that makes it. Absent for an input, an initializer, or a tensor from outside.
     int maker = kAbsent;
     /// Undefined if only importing can tell.
     DType dtype = DType::Undefined;
-    /// For an input of the model.
+    /// For an input.
     std::optional<ValueInfo> declared;
-    bool is_initializer = false;
+    std::optional<Tensor> initializer;
     /// Whether a node of the model asks for its gradient.
     bool has_gradient = false;
   };
@@ -48,9 +63,19 @@ class Blueprint {
   /// The number of a tensor. An unknown name is an error.
   int at(const std::string& name) const;
 
+  // For a subgraph: the tensors that a caller gives it, those that it reads from outside, and its outputs.
+  std::vector<int> parameters, captures;
+  std::vector<ValueInfo> outputs;
+
  private:
+  struct Setting;
+
+  Blueprint(const proto::Graph& graph, Setting& setting, std::int64_t first_stream);
+  void read(const proto::Graph& graph, Setting& setting, std::int64_t first_stream);
   int define(const std::string& name);
-  void add_operations(const Model& model, const std::map<std::string, double>& priorities);
+  int find_or_capture(const std::string& name, const Setting& setting);
+  Role role_of(int tensor) const;
+  void connect(Operation& operation, const proto::Node& node, Setting& setting);
   void sort_operations();
   void check_types_known_at_load();
 

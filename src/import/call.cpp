@@ -1,34 +1,9 @@
 // What an operator can ask of the import that it is part of.
 #include "import/importer.h"
-#include "ir/evaluate.h"
+#include "ir/op.h"
 #include "model/values.h"
 
 namespace intaglio {
-
-Tensor Call::Context::known(Value value) {
-  if (known_.contains(value.id())) return known_[value.id()];
-  const std::vector<Node*> nodes = ancestors({value}, [&](const Node& node) {
-    return std::ranges::all_of(node.results(), [&](Value result) { return known_.contains(result.id()); });
-  });
-  // Shape arithmetic is evaluated here and now. Anything fed, and anything large, is for the back end.
-  constexpr std::int64_t kMostElements = 1 << 16;
-  const auto needs_running = [](const Node* node) {
-    return node->op->opaque || (!node->is(op::Constant) && node->result().size() > kMostElements);
-  };
-  if (std::ranges::any_of(nodes, needs_running)) return known_[value.id()] = settings.resolve(value);
-  for (const Node* node : nodes) {
-    Tensors inputs;
-    for (const Value input : node->inputs) inputs.push_back(known_[input.id()]);
-    int id = node->first_value_id;
-    for (Tensor& result : evaluate(*node, inputs)) known_[id++] = std::move(result);
-  }
-  return known_[value.id()];
-}
-
-Value Call::Context::random_key() {
-  if (!random_key_) random_key_ = graph.input(std::string(kRandomKey), {DType::UInt64, {}});
-  return random_key_;
-}
 
 Graph& Call::graph() const { return context_.graph; }
 
@@ -48,6 +23,20 @@ Tensor Call::known(std::size_t input) const {
   return context_.known((*this)[input]);
 }
 
+Tensor Call::known(Value value) const { return context_.known(value); }
+
+Values Call::computed(const Values& operands, const HostFunction& function) const {
+  return context_.computed(operands, function);
+}
+
+Values Call::body(std::string_view name, const Values& arguments) const {
+  const auto& [blueprint, first_capture] = context_.body(name);
+  Names outputs;
+  for (const ValueInfo& output : blueprint->outputs) outputs.push_back(output.name);
+  return Importer(*blueprint, context_, arguments, std::span(context_.frames.back()->inputs).subspan(first_capture))
+      .values(outputs);
+}
+
 std::optional<Ints> Call::known_ints(std::size_t input, std::string_view attribute) const {
   if ((*this)[input]) return known(input).to_vector<std::int64_t>();
   return has(attribute) ? std::optional(ints(attribute)) : std::nullopt;
@@ -61,6 +50,7 @@ void Call::update(std::size_t input, const std::function<Value(Value)>& next) co
   Value state = (*this)[input];
   while (state.is(op::Copy) || state.is(op::Cast) || state.is(op::Barrier)) state = state.node()[0];
   if (!state.is(op::State)) return;
+  if (std::ranges::any_of(context_.trips, [&](Value trip) { return context_.varies(trip); })) throw NeedsUnrolling();
   // A layer that is used twice updates its statistics twice.
   const std::string& name = state.node().attributes.string("name");
   std::vector<Graph::Output>& updates = graph().updates;
@@ -70,7 +60,7 @@ void Call::update(std::size_t input, const std::function<Value(Value)>& next) co
 }
 
 Value Call::random(const Shape& shape) const {
-  return intaglio::random(context_.random_key(), shape, context_.random_stream);
+  return intaglio::random(context_.random_key(), shape, context_.frames.back()->operation.random_stream);
 }
 
 std::int64_t axis_within(std::int64_t axis, std::int64_t rank) {

@@ -31,8 +31,9 @@ Model grad(const Model& model, const GradOptions& options) {
       fail<OptionError>("grad: there is no tensor {}. {}", quote(name), suggestion(name, names));
     }
     ValueInfo info = described(model, name);
-    if (info.dtype != DType::Undefined && !is_float(info.dtype)) {
-      fail<OptionError>("grad: {} is {}, and only floating-point tensors have gradients", quote(name), info.dtype);
+    const DType element = info.dtype == DType::Sequence ? info.item_dtype : info.dtype;
+    if (element != DType::Undefined && !is_float(element)) {
+      fail<OptionError>("grad: {} is {}, and only floating-point tensors have gradients", quote(name), element);
     }
     return info;
   };

@@ -1,20 +1,42 @@
 #include "import/importer.h"
 
 #include "import/registry.h"
+#include "ir/host.h"
 #include "ir/op.h"
 
 namespace intaglio {
 
 Importer::Importer(const Blueprint& blueprint, Graph& graph, ImportSettings settings)
     : blueprint_(blueprint),
-      context_(graph, std::move(settings)),
-      values_(blueprint.tensors().size()),
-      is_imported_(blueprint.operations().size()) {}
+      own_context_(std::make_unique<Call::Context>(graph, std::move(settings))),
+      context_(*own_context_) {}
+
+Importer::Importer(const Blueprint& blueprint, Call::Context& context, const Values& arguments,
+                   std::span<const Value> captured)
+    : blueprint_(blueprint), context_(context) {
+  expect(arguments.size() == blueprint.parameters.size(), "its subgraph has {} inputs, but needs {}",
+         blueprint.parameters.size(), arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) bind(blueprint.parameters[i], arguments[i]);
+  for (std::size_t i = 0; i < blueprint.captures.size(); ++i) bind(blueprint.captures[i], captured[i]);
+}
 
 Values Importer::values(const Names& names) {
+  const Pushed live(context_.live, &live_);
+  const std::shared_ptr<const Origin> origin = own_context_ ? nullptr : graph().origin;
+  for (const int operation : operations_for(names)) import(blueprint_.operations()[operation]);
+  graph().origin = origin;
+  Values result;
+  for (const std::string& name : names) result.push_back(operand(blueprint_.at(name)));
+  return result;
+}
+
+std::vector<int> Importer::operations_for(const Names& names) {
   std::vector<int> needed;
   const auto need = [&](int tensor) {
-    const int maker = tensor == Blueprint::kAbsent ? tensor : blueprint_.tensors()[tensor].maker;
+    if (tensor == Blueprint::kAbsent) return;
+    ++reads_left_[tensor];
+    live_[tensor] = values_[tensor];
+    const int maker = blueprint_.tensors()[tensor].maker;
     if (maker == Blueprint::kAbsent || is_imported_[maker]) return;
     is_imported_[maker] = true;
     needed.push_back(maker);
@@ -25,38 +47,39 @@ Values Importer::values(const Names& names) {
     std::ranges::for_each(blueprint_.operations()[needed[next]].inputs, need);
   }
   std::ranges::sort(needed);
-  for (const int operation : needed) import(blueprint_.operations()[operation]);
-
-  graph().origin = nullptr;
-  Values result;
-  for (const std::string& name : names) result.push_back(operand(blueprint_.at(name)));
-  return result;
+  return needed;
 }
 
 Value Importer::operand(int tensor) {
   if (tensor == Blueprint::kAbsent) return {};
-  if (!values_[tensor]) bind(tensor, context_.settings.source(graph(), blueprint_.tensors()[tensor]));
+  if (values_[tensor]) return values_[tensor];
+  const Blueprint::NamedTensor& named = blueprint_.tensors()[tensor];
+  bind(tensor, own_context_ || !named.initializer ? context_.settings.source(graph(), named)
+                                                  : graph().constant(*named.initializer));
   return values_[tensor];
 }
 
 void Importer::bind(int tensor, Value value) {
   const Blueprint::NamedTensor& named = blueprint_.tensors()[tensor];
-  values_[tensor] = named.has_gradient || context_.settings.with_gradient.contains(named.name) ? barrier(value) : value;
+  const bool has_gradient =
+      named.has_gradient || (own_context_ && context_.settings.with_gradient.contains(named.name));
+  values_[tensor] = has_gradient ? for_tensors_in(value, barrier) : value;
+  if (reads_left_[tensor] > 0) live_[tensor] = values_[tensor];
 }
 
 void Importer::import(const Blueprint::Operation& operation) {
   graph().origin = nullptr;
-  Values operands;
+  Values inputs;
+  for (const int input : operation.inputs) inputs.push_back(operand(input));
+  Values operands(inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(operation.own_inputs));
   std::vector<DType> dtypes;
-  for (const int input : operation.inputs) {
-    const Value value = operands.emplace_back(operand(input));
-    dtypes.push_back(value ? value.dtype() : DType::Undefined);
-  }
+  for (const Value value : operands) dtypes.push_back(value ? value.dtype() : DType::Undefined);
   std::vector<bool> wanted;
   for (const int output : operation.outputs) wanted.push_back(output != Blueprint::kAbsent);
 
   graph().origin = operation.origin;
-  context_.random_stream = operation.number;
+  const Call::Context::Frame frame{operation, inputs};
+  const Pushed current(context_.frames, &frame);
   try {
     check_types(operation.op->definition, dtypes);
     const Values results =
@@ -66,12 +89,16 @@ void Importer::import(const Blueprint::Operation& operation) {
       expect(!wanted[i] || (i < results.size() && results[i]), "it cannot give output {} with these settings", i);
       if (wanted[i]) bind(operation.outputs[i], results[i]);
     }
+    context_.check_size();
   } catch (Error& error) {
     // A failed `require` has named its node already.
     if (!std::string_view(error.what()).starts_with(operation.origin->description)) {
       error.locate(operation.origin->description);
     }
     throw;
+  }
+  for (const int input : operation.inputs) {
+    if (input != Blueprint::kAbsent && --reads_left_[input] == 0) live_[input] = {};
   }
 }
 

@@ -12,29 +12,83 @@ enum class Mode : std::uint8_t { AsInFile, Training, Inference };
 /// The input that holds a call's random key.
 inline constexpr std::string_view kRandomKey = "ai.intaglio/random key";
 
+/// A place where importing cannot go on until the graph so far has run.
+struct Cut {
+  Values operands;
+  /// With a function, importing needs the types of its results. Without, it needs the elements of the one operand.
+  HostFunction function;
+  /// The names of the inputs that will hold the function's results start with this.
+  std::string name;
+  /// What has been fed or follows from feeds, and is still to be read. It is worth keeping, but need not be kept.
+  Values live;
+};
+
 struct ImportSettings {
   /// The value of an input or an initializer.
   std::function<Value(Graph&, const Blueprint::NamedTensor&)> source;
-  /// The cut: gives the elements of a value that only running can tell.
-  std::function<Tensor(Value)> resolve;
+  /// Gives the function's results, or else the operand.
+  std::function<Tensors(const Cut&)> resolve;
   Mode mode = Mode::AsInFile;
   /// More tensors whose gradient will be asked for.
   std::set<std::string> with_gradient;
 };
 
+/// Thrown where a loop's body needs what differs from trip to trip, so that the loop cannot be one node.
+struct NeedsUnrolling : std::exception {};
+
+/// Puts an item on a stack for as long as it lives.
+template <class Item>
+class Pushed {
+ public:
+  Pushed(std::vector<Item>& stack, std::type_identity_t<Item> item) : stack_(stack) { stack.push_back(item); }
+  Pushed(const Pushed&) = delete;
+  Pushed& operator=(const Pushed&) = delete;
+  ~Pushed() { stack_.pop_back(); }
+
+ private:
+  std::vector<Item>& stack_;
+};
+
 class Call::Context {
  public:
+  /// A node that is being imported.
+  struct Frame {
+    const Blueprint::Operation& operation;
+    const Values& inputs;
+  };
+
   Context(Graph& target, ImportSettings how) : graph(target), settings(std::move(how)) {}
 
   Tensor known(Value value);
+  Values computed(const Values& operands, const HostFunction& function);
+  /// Whether a value depends on the placeholders of a loop that is being traced.
+  bool varies(Value value) { return has(value, kVaries); }
+  bool is_fed(Value value) { return has(value, kFed); }
   Value random_key();
+  const Blueprint::Body& body(std::string_view name) const;
+  /// Refuses a graph that is past the limit on size.
+  void check_size();
 
   Graph& graph;
   ImportSettings settings;
-  /// Of the node that is being imported.
-  std::int64_t random_stream = 0;
+  // The innermost is last.
+  std::vector<const Frame*> frames;
+  /// The number of the trip, for each loop that is being imported.
+  Values trips;
+  /// The values that are still to be read.
+  std::vector<const Values*> live;
 
  private:
+  enum Trait : std::uint8_t { kVaries = 1, kFed = 2, kWasLive = 4 };
+
+  bool has(Value value, Trait trait);
+  void catch_up();
+  bool evaluate_here(Value value);
+  Cut cut_at(const Values& operands, const HostFunction& function);
+
+  /// By the id of a node.
+  std::vector<std::uint8_t> traits_;
+  std::size_t edges_ = 0;
   std::unordered_map<int, Tensor> known_;
   Value random_key_;
 };
@@ -43,20 +97,29 @@ class Call::Context {
 class Importer {
  public:
   Importer(const Blueprint& blueprint, Graph& graph, ImportSettings settings);
+  /// For a subgraph.
+  Importer(const Blueprint& blueprint, Call::Context& context, const Values& arguments,
+           std::span<const Value> captured);
 
   Graph& graph() const { return context_.graph; }
   Values values(const Names& names);
   Value value(const std::string& name) { return values({name})[0]; }
 
  private:
+  std::vector<int> operations_for(const Names& names);
   Value operand(int tensor);
   void bind(int tensor, Value value);
   void import(const Blueprint::Operation& operation);
 
   const Blueprint& blueprint_;
-  Call::Context context_;
-  Values values_;
-  std::vector<bool> is_imported_;
+  /// Only the main graph's importer has one.
+  std::unique_ptr<Call::Context> own_context_;
+  Call::Context& context_;
+  Values values_ = Values(blueprint_.tensors().size());
+  /// The same, for as long as they have reads left.
+  Values live_ = values_;
+  std::vector<int> reads_left_ = std::vector<int>(values_.size());
+  std::vector<bool> is_imported_ = std::vector<bool>(blueprint_.operations().size());
 };
 
 }  // namespace intaglio

@@ -12,6 +12,7 @@ namespace {
 struct Trial {
   std::map<std::string, std::int64_t> named_sizes;
   Types types;
+  std::vector<DType> item_dtypes;
 };
 
 /// Open sizes are multiples of `unit`, so that halving and splitting them tends to work.
@@ -23,10 +24,8 @@ Trial try_sizes(const Model& model, const Names& outputs, std::int64_t unit, boo
     if (!name || all_alike) return unit;
     return trial.named_sizes.try_emplace(*name, unit * (std::ssize(trial.named_sizes) + 2)).first->second;
   };
-  std::map<std::string_view, const proto::Tensor*> initializers;
-  for (const proto::Tensor& tensor : model.content().graph.initializers) initializers[tensor.name] = &tensor;
   const auto source = [&](Graph& graph, const Blueprint::NamedTensor& tensor) {
-    if (tensor.is_initializer) return graph.constant(proto::decode(*initializers[tensor.name]));
+    if (tensor.initializer) return graph.constant(*tensor.initializer);
     if (!tensor.declared || !tensor.declared->shape) fail("the input has no shape");
     Shape shape;
     std::ranges::transform(*tensor.declared->shape, std::back_inserter(shape), size_for);
@@ -35,8 +34,11 @@ Trial try_sizes(const Model& model, const Names& outputs, std::int64_t unit, boo
   const Blueprint blueprint(model);
   Graph graph;
   Importer importer(blueprint, graph,
-                    {.source = source, .resolve = [](Value) -> Tensor { fail("a shape depends on the data"); }});
-  for (const Value value : importer.values(outputs)) trial.types.push_back(value.type());
+                    {.source = source, .resolve = [](const Cut&) -> Tensors { fail("a shape depends on the data"); }});
+  for (const Value value : importer.values(outputs)) {
+    trial.types.push_back(value.type());
+    trial.item_dtypes.push_back(value.dtype() == DType::Sequence ? element_type(value) : DType::Undefined);
+  }
   return trial;
 }
 
@@ -57,7 +59,7 @@ void declare_from_trials(proto::Model& model, const Names& names, bool all_alike
     if (index == names.size()) continue;
     const Shape& a = first.types[index].shape;
     const Shape& b = second.types[index].shape;
-    ValueInfo info{output.name, first.types[index].dtype};
+    ValueInfo info{output.name, first.types[index].dtype, {}, first.item_dtypes[index]};
     if (a.size() == b.size()) {
       Dimensions& shape = info.shape.emplace();
       for (std::size_t axis = 0; axis < a.size(); ++axis) shape.push_back(agreed_size(first, a[axis], second, b[axis]));
@@ -71,7 +73,8 @@ void declare_from_trials(proto::Model& model, const Names& names, bool all_alike
 void declare_outputs(proto::Model& model) {
   Names names;
   for (const proto::ValueInfo& output : model.graph.outputs) {
-    if (!proto::decode(output).shape) names.push_back(output.name);
+    const ValueInfo info = proto::decode(output);
+    if (!info.shape && !is_container(info.dtype) && !info.is_optional) names.push_back(output.name);
   }
   // Sizes with different names may have to be equal.
   for (const bool all_alike : {false, true}) {

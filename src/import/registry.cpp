@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/text.h"
 #include "import/ops/families.h"
+#include "intaglio/session.h"
 #include "model/values.h"
 
 namespace intaglio {
@@ -18,6 +19,27 @@ std::string in_words(TypeSet types) {
   return names.size() == 1 ? names[0] : "one of " + joined(names);
 }
 
+OperatorInfo::Gradient gradient_of(const Operator& op) {
+  const Definition& definition = op.definition;
+  if (!op.meaning || !definition.is_differentiable) return OperatorInfo::Gradient::No;
+  // Quantised values pass a gradient on, too.
+  const bool is_quantized =
+      std::ranges::any_of(definition.inputs, [](const InputRule& rule) { return rule.name.ends_with("zero_point"); }) ||
+      op.name.ends_with("QuantizeLinear");
+  const auto can_be_real = [&](TypeSet types) {
+    if (types.like >= 0 && types.like < std::ssize(definition.inputs)) types = definition.inputs[types.like].types;
+    return types.members == 0 || (types.members & (kFloats | kSequence | one_of(DType::Maps)).members) != 0;
+  };
+  const bool takes_reals =
+      std::ranges::any_of(definition.inputs,
+                          [&](const InputRule& rule) { return rule.role == Role::Data && can_be_real(rule.types); }) ||
+      std::ranges::any_of(definition.attributes,
+                          [](const AttributeRule& rule) { return std::holds_alternative<Subgraph>(rule.value); });
+  const bool gives_reals = can_be_real(definition.result) || definition.outputs > 1;
+  return is_quantized || (takes_reals && gives_reals) ? OperatorInfo::Gradient::Yes
+                                                      : OperatorInfo::Gradient::NotApplicable;
+}
+
 }  // namespace
 
 void OperatorRegistry::add(const std::string& name, const Since& since, Definition definition, Meaning meaning) {
@@ -26,6 +48,10 @@ void OperatorRegistry::add(const std::string& name, const Since& since, Definiti
                                        Operator{name, since, std::move(definition), std::move(meaning)})
                           .second;
   if (!is_new) fail<OptionError>("the operator {} is registered for version {} already", quote(name), since.version);
+}
+
+void OperatorRegistry::refuse(const std::string& name, const Since& since, std::string reason) {
+  add(name, since, {.note = std::move(reason)}, nullptr);
 }
 
 const Operator* OperatorRegistry::find(std::string_view domain, std::string_view name, std::int64_t version) const {
@@ -84,6 +110,19 @@ const OperatorRegistry& builtin_operators() {
   return registry;
 }
 
+std::vector<OperatorInfo> operators() {
+  std::vector<OperatorInfo> infos;
+  for (const Operator* op : builtin_operators().all()) {
+    if (infos.empty() || infos.back().name != op->name || infos.back().domain != op->since.domain) {
+      infos.push_back({op->since.domain, op->name, op->since.version});
+    }
+    infos.back().runs = op->meaning != nullptr;
+    infos.back().gradient = gradient_of(*op);
+    infos.back().note = op->definition.note;
+  }
+  return infos;
+}
+
 const InputRule& rule_for(const Definition& definition, std::size_t input) {
   return definition.inputs[std::min(input, definition.inputs.size() - 1)];
 }
@@ -91,7 +130,7 @@ const InputRule& rule_for(const Definition& definition, std::size_t input) {
 void check_types(const Definition& definition, std::span<const DType> inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == DType::Undefined) continue;
-    if (!is_supported(inputs[i])) refuse_dtype(inputs[i]);
+    if (!is_supported(inputs[i]) && !is_container(inputs[i])) refuse_dtype(inputs[i]);
     const InputRule& rule = rule_for(definition, i);
     const int like = rule.types.like;
     const TypeSet types = like < 0 ? rule.types : definition.inputs[like].types;

@@ -69,6 +69,20 @@ const Op op::Barrier({.name = "barrier",
 const Op op::Detach(
     {.name = "detach", .kind = Kind::Composite, .infer = like_input, .decompose = unchanged, .derivative = flat});
 
+const Op op::Surrogate({
+    .name = "surrogate",
+    .kind = Kind::Composite,
+    .infer =
+        [](const Node& node) {
+          expect_inputs(node, 2);
+          expect(is_float(node[1].dtype()) && node[0].shape() == node[1].shape(), "{} cannot stand for {}",
+                 node[1].type(), node[0].type());
+          return Types{node[0].type()};
+        },
+    .decompose = unchanged,
+    .derivative = [](const Backward& d) { return d.wrt == 0 ? Value() : cast(d.g, d.x.dtype()); },
+});
+
 // A request, which `differentiate` answers. Its operands are `of`, the seed, and the barriers.
 const Op op::Gradient({
     .name = "gradient",
@@ -219,6 +233,33 @@ Values computed_wide(const Node& node) {
 }
 
 Value barrier(Value x) { return apply(op::Barrier, {x}); }
+
+Value as_real(Value x, DType dtype) {
+  const auto is_quantized = [](Value value) { return is_integer(value.dtype()) || is_small(value.dtype()); };
+  const auto only_moves = [](const Node& node) {
+    return node.op->kind == Kind::View || node.is(op::Copy) || node.is(op::Concat) || node.is(op::Pad) ||
+           node.is(op::Gather) || node.is(op::MaxPool) || node.is(op::Select);
+  };
+  // Far more than any model puts between a quantisation and its reader.
+  int budget = 256;
+  const auto twin_of = [&](const auto& self, Value value) -> Value {
+    const Node& node = value.node();
+    if (node.is(op::Surrogate)) return cast(node[1], dtype);
+    if (!only_moves(node) || value.index() != 0 || --budget < 0) return {};
+    Values twins(node.inputs.size());
+    const auto is_data = [&](std::size_t i) {
+      return node[i].dtype() == x.dtype() && !(node.is(op::Gather) && i == 1);
+    };
+    for (std::size_t i = 0; i < twins.size(); ++i) twins[i] = is_data(i) ? self(self, node[i]) : Value();
+    if (std::ranges::none_of(twins, &Value::operator bool)) return {};
+    for (std::size_t i = 0; i < twins.size(); ++i) {
+      if (!twins[i]) twins[i] = is_data(i) ? cast(node[i], dtype) : node[i];
+    }
+    return apply(*node.op, std::move(twins), node.attributes);
+  };
+  const Value twin = is_quantized(x) ? twin_of(twin_of, x) : Value();
+  return twin ? twin : cast(x, dtype);
+}
 
 Values gradient(Value of, Value seed, const Values& wrt) {
   Values inputs{of, seed};

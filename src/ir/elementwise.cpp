@@ -14,8 +14,10 @@ Types like_operands(const Node& node) {
   expect_inputs(node, kInputs);
   const Type& type = node[0].type();
   expect(node.inputs.back().type() == type, "{} cannot take {} and {}", node.op->name, type, node.inputs.back().type());
-  expect(is_float(type.dtype) ? node.op->real != nullptr : node.op->integer != nullptr, "{} is not defined for {}",
-         node.op->name, type.dtype);
+  const bool is_defined = type.dtype == DType::String ? node.is(op::Copy)
+                          : is_float(type.dtype)      ? node.op->real != nullptr
+                                                      : node.op->integer != nullptr;
+  expect(is_defined, "{} is not defined for {}", node.op->name, type.dtype);
   return {type};
 }
 
@@ -157,7 +159,10 @@ const Op op::Cast({
     .infer =
         [](const Node& node) {
           expect_inputs(node, 1);
-          return Types{{static_cast<DType>(node.attributes.integer("dtype")), node[0].shape()}};
+          const auto dtype = static_cast<DType>(node.attributes.integer("dtype"));
+          expect(dtype != DType::String && node[0].dtype() != DType::String && !is_container(node[0].dtype()),
+                 "cannot convert {} to {}", node[0].dtype(), dtype);
+          return Types{{dtype, node[0].shape()}};
         },
     .evaluate = [](const Node& node, const Tensors& in) { return in[0].cast(node.type().dtype); },
     .derivative = [](D d) { return cast(d.g, d.x.dtype()); },
@@ -176,10 +181,10 @@ const Op op::Select({
         },
     .evaluate =
         [](const Node&, const Tensors& in) {
-          Tensor result = in[2].clone();
+          Tensor result = Tensor::empty(in[2].type());
           const std::size_t size = size_of(result.dtype());
           for (std::int64_t i = 0; i < result.size(); ++i) {
-            if (integer_at(in[0], i) != 0) std::copy_n(in[1].data() + (i * size), size, result.data() + (i * size));
+            std::copy_n(in[integer_at(in[0], i) != 0 ? 1 : 2].data() + (i * size), size, result.data() + (i * size));
           }
           return result;
         },

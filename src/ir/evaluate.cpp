@@ -56,10 +56,9 @@ Tensor bound_to(const Node& source, const TensorMap& bindings) {
   return found->second;
 }
 
-}  // namespace
-
-Tensors evaluate(const Node& node, const Tensors& inputs) {
+Tensors evaluate_by_kind(const Node& node, const Tensors& inputs) {
   const Op& op = *node.op;
+  if (op.evaluate_several) return op.evaluate_several(node, inputs);
   if (op.evaluate) return {op.evaluate(node, inputs)};
   switch (op.kind) {
     case Kind::Elementwise: return {evaluate_elementwise(node, inputs)};
@@ -70,6 +69,17 @@ Tensors evaluate(const Node& node, const Tensors& inputs) {
       [[fallthrough]];
     default: fail("{} cannot be evaluated", op.name);
   }
+}
+
+}  // namespace
+
+Tensors evaluate(const Node& node, const Tensors& inputs) {
+  Tensors results = evaluate_by_kind(node, inputs);
+  for (Tensor& result : results) {
+    // Strings that were moved still belong to the inputs.
+    if (result.dtype() == DType::String && !inputs.empty()) result = result.clone();
+  }
+  return results;
 }
 
 Tensors evaluate(const Graph& graph, const TensorMap& bindings) {

@@ -1,5 +1,6 @@
 #include "intaglio/extend/graph.h"
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/op.h"
@@ -28,11 +29,6 @@ void walk_inputs_first(Node* start, const Enter& enter, std::vector<Node*>& orde
   }
 }
 
-Types declared_type(const Node& node) {
-  expect_inputs(node, 0);
-  return {{static_cast<DType>(node.attributes.integer("dtype")), node.attributes.ints("shape")}};
-}
-
 Attributes declaring(const Type& type, std::string name, Attribute value) {
   return {{std::move(name), std::move(value)}, {"dtype", static_cast<std::int64_t>(type.dtype)}, {"shape", type.shape}};
 }
@@ -42,6 +38,11 @@ Attributes declaring(const Type& type, std::string name, Attribute value) {
 Op::Op(const OpFacts& facts) noexcept : OpFacts(facts) { op_list().push_back(this); }
 
 const std::vector<const Op*>& all_ops() { return op_list(); }
+
+Types declared_type(const Node& node) {
+  expect_inputs(node, 0);
+  return {{static_cast<DType>(node.attributes.integer("dtype")), node.attributes.ints("shape")}};
+}
 
 const Op op::Input({.name = "input", .kind = Kind::Source, .infer = declared_type, .opaque = true});
 const Op op::State({.name = "state", .kind = Kind::Source, .infer = declared_type, .opaque = true});
@@ -58,7 +59,7 @@ const Op op::Full({
     .infer = declared_type,
     .evaluate =
         [](const Node& node, const Tensors&) {
-          const Tensor value = Tensor::scalar(node.attributes.real("value")).cast(node.type().dtype);
+          const Tensor value = scalar_of(node.type().dtype, node.attributes.real("value"));
           return copy_of(value, {node.type().shape, Ints(node.type().shape.size())});
         },
     .cheap = true,
@@ -119,7 +120,7 @@ Node& Graph::add(const Op& op, Values inputs, Attributes attributes) {
                                           .first_value_id = value_count_});
   node->types = op.infer(*node);
   for (const Type& type : node->types) {
-    if (!is_supported(type.dtype)) refuse_dtype(type.dtype);
+    if (!is_supported(type.dtype) && !(is_container(type.dtype) && op.opaque)) refuse_dtype(type.dtype);
     element_count(type.shape);  // refuses a shape past the limits
   }
   value_count_ += static_cast<int>(node->types.size());
@@ -136,6 +137,7 @@ Value Graph::state(std::string name, const Type& type) {
 
 Value Graph::constant(const Tensor& tensor) {
   if (tensor.size() == 0) return full(tensor.type(), 0);
+  if (tensor.dtype() == DType::String) return add(op::Constant, {}, {{"value", tensor}}).result();
   // A uniform tensor needs no memory, provided that a double holds its value.
   constexpr double kExactIntegers = 0x1p53;
   const double first = real_at(tensor, 0);
@@ -146,6 +148,7 @@ Value Graph::constant(const Tensor& tensor) {
 }
 
 Value Graph::full(const Type& type, double value) {
+  expect(type.dtype != DType::String || value == 0, "the number {} cannot stand for a string", value);
   const double rounded = visit_dtype(type.dtype, [&]<class T>(T) { return convert<double>(convert<T>(value)); });
   return add(op::Full, {}, declaring(type, "value", rounded)).result();
 }
@@ -186,6 +189,36 @@ std::vector<Node*> ancestors(const Values& values, const std::function<bool(cons
   const auto enter = [&](const Node* node) { return !(skip && skip(*node)) && seen.insert(node).second; };
   for (const Value value : values) walk_inputs_first(&value.node(), enter, order);
   return order;
+}
+
+Values copy_into(Graph& target, const Values& values, const std::function<Value(Value)>& stand_in) {
+  std::unordered_map<const Node*, Node*> twins;
+  const auto twin_of = [&](Value value) {
+    if (const Value given = stand_in(value)) return given;
+    const auto found = twins.find(&value.node());
+    return found == twins.end() ? Value() : found->second->result(value.index());
+  };
+  const std::shared_ptr<const Origin> origin = target.origin;
+  Values results;
+  std::vector<std::pair<const Node*, Values>> stack;
+  for (const Value value : values) {
+    if (!twin_of(value)) stack.emplace_back(&value.node(), Values());
+    while (!stack.empty()) {
+      auto& [node, inputs] = stack.back();
+      if (inputs.size() == node->inputs.size()) {
+        target.origin = node->origin;
+        twins[node] = &target.add(*node->op, std::move(inputs), node->attributes);
+        stack.pop_back();
+      } else if (const Value next = node->inputs[inputs.size()], twin = twin_of(next); twin) {
+        inputs.push_back(twin);
+      } else {
+        stack.emplace_back(&next.node(), Values());
+      }
+    }
+    results.push_back(twin_of(value));
+  }
+  target.origin = origin;
+  return results;
 }
 
 Value apply(const Op& op, Values inputs, Attributes attributes) {

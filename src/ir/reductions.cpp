@@ -8,6 +8,7 @@ Types reduced(const Node& node) {
   const Ints& axes = node.attributes.ints("axes");
   expect_axes(axes, node[0].rank());
   expect(node[0].dtype() != DType::Bool || !node.is(op::ReduceSum), "cannot sum bool");
+  expect(node[0].dtype() != DType::String, "cannot reduce strings");
   Type type = node[0].type();
   for (const std::int64_t axis : axes) type.shape[axis] = 1;
   return {type};

@@ -4,7 +4,8 @@
 //   %1 = reduce_sum %0 axes=[1] : float32[2, 1] @ "node \"sum\" (ReduceSum-13)"
 //   output "y" %1
 //
-// When it is parsed, the types and the origin may be left out.
+// A loop's body stands in braces, with a semicolon after each of its lines. When a graph is parsed, the types and the
+// origins may be left out. A host kernel is only named, so it cannot be read back.
 #include <cctype>
 #include <charconv>
 #include <map>
@@ -23,8 +24,9 @@ std::string real_text(double value) {
 std::string tensor_text(const Tensor& tensor) {
   Names elements;
   for (std::int64_t i = 0; i < tensor.size(); ++i) {
-    elements.push_back(is_float(tensor.dtype()) ? real_text(real_at(tensor, i))
-                                                : std::to_string(static_cast<std::int64_t>(integer_at(tensor, i))));
+    elements.push_back(tensor.dtype() == DType::String ? quote(tensor.string(i))
+                       : is_float(tensor.dtype())      ? real_text(real_at(tensor, i))
+                                                  : std::to_string(static_cast<std::int64_t>(integer_at(tensor, i))));
   }
   return text("{}{{{}}}", tensor.type(), joined(elements));
 }
@@ -37,6 +39,12 @@ std::string attribute_text(const std::string& name, const Attribute& attribute) 
   if (const auto* string = std::get_if<std::string>(&attribute)) return quote(*string);
   if (const auto* ints = std::get_if<Ints>(&attribute)) return text("{}", *ints);
   if (const auto* tensor = std::get_if<Tensor>(&attribute)) return tensor_text(*tensor);
+  if (const auto* graph = std::get_if<Subgraph>(&attribute)) {
+    std::string lines = to_text(**graph);
+    std::ranges::replace(lines, '\n', ';');
+    return "{" + lines + "}";
+  }
+  if (const auto* kernel = std::get_if<std::shared_ptr<const HostKernel>>(&attribute)) return quote((*kernel)->name);
   fail("no primitive has an attribute that is {}", kind_of(attribute));
 }
 
@@ -91,6 +99,7 @@ class LineParser {
   Attribute attribute(std::string_view name) {
     if (peek() == '"') return string();
     if (peek() == '[') return ints();
+    if (accept('{')) return body();
     const std::string_view found = word();
     if (name == "dtype") return static_cast<std::int64_t>(dtype_named(found));
     if (peek() == '[') return tensor({dtype_named(found), ints()});
@@ -100,7 +109,7 @@ class LineParser {
 
  private:
   char next() {
-    expect(!rest_.empty(), "a string does not end");
+    expect(!rest_.empty(), "a string or a body does not end");
     return std::exchange(rest_, rest_.substr(1)).front();
   }
 
@@ -112,8 +121,25 @@ class LineParser {
     return value;
   }
 
+  Subgraph body() {
+    std::string lines;
+    for (int depth = 1; depth > 0;) {
+      const bool is_string = !rest_.empty() && rest_.front() == '"';
+      const char letter = is_string ? '"' : next();
+      depth += letter == '{' ? 1 : letter == '}' ? -1 : 0;
+      expect(depth <= limits::kNesting, "loops nest deeper than the limit of {}", limits::kNesting);
+      if (depth > 0) lines += is_string ? quote(string()) : std::string(1, letter == ';' && depth == 1 ? '\n' : letter);
+    }
+    return std::make_shared<Graph>(parse_graph(lines));
+  }
+
   Tensor tensor(const Type& type) {
     require('{');
+    if (type.dtype == DType::String) {
+      Names strings;
+      while (!accept('}')) strings.push_back(string());
+      return Tensor::strings(type.shape, std::move(strings));
+    }
     Reals reals;
     Ints integers;
     while (!accept('}')) {

@@ -1,6 +1,7 @@
 #include "intaglio/model.h"
 
 #include <charconv>
+#include <numeric>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -58,6 +59,21 @@ std::size_t write_external(proto::Tensor& tensor, const Bytes& data, AtomicFile&
   return offset + length;
 }
 
+/// One message holds at most 2 GB.
+void move_out_if_too_large(proto::Model& model) {
+  constexpr std::size_t kMostEmbedded = std::size_t{15} << 27;
+  constexpr std::size_t kLeastMoved = 1024;
+  const auto embedded = [](const proto::Tensor* tensor) {
+    return tensor->raw_data && !tensor->is_external() ? tensor->raw_data->view.size() : 0;
+  };
+  const std::vector<proto::Tensor*> tensors = proto::all_tensors(model);
+  if (std::transform_reduce(tensors.begin(), tensors.end(), std::size_t{0}, std::plus(), embedded) < kMostEmbedded)
+    return;
+  for (proto::Tensor* tensor : tensors) {
+    if (embedded(tensor) >= kLeastMoved) tensor->data_location = 1;
+  }
+}
+
 }  // namespace
 
 Model::Model(proto::Model content, std::string source)
@@ -88,6 +104,7 @@ TensorMap Model::weights() const {
 
 void Model::save(const fs::path& path) const {
   proto::Model model = *content_;
+  move_out_if_too_large(model);
   AtomicFile file(path);
   const fs::path data_path = path.string() + ".data";
   std::optional<AtomicFile> data_file;

@@ -34,6 +34,7 @@ struct Tensor : Message {
   std::int64_t data_type = 0;
   std::vector<float> float_data;
   Ints int32_data;
+  Names string_data;
   Ints int64_data;
   std::string name;
   /// Also holds external data, once that has been found.
@@ -50,6 +51,7 @@ struct Tensor : Message {
     field(2, self.data_type);
     field(4, self.float_data, true);
     field(5, self.int32_data, true);
+    field(6, self.string_data);
     field(7, self.int64_data, true);
     field(8, self.name);
     field(9, self.raw_data);
@@ -57,6 +59,18 @@ struct Tensor : Message {
     field(11, self.uint64_data, true);
     field(13, self.external_data);
     field(14, self.data_location);
+  }
+};
+
+struct SparseTensor : Message {
+  Tensor values;
+  Tensor indices;
+  Ints dims;
+
+  static void fields(auto& self, const auto& field) {
+    field(1, self.values);
+    field(2, self.indices);
+    field(3, self.dims);
   }
 };
 
@@ -86,10 +100,33 @@ struct TensorType : Message {
   }
 };
 
+struct Type;
+
+/// A sequence or an optional.
+struct ContainerType : Message {
+  std::vector<Type> item;  // at most one
+
+  static void fields(auto& self, const auto& field) { field(1, self.item); }
+};
+
+struct MapType : Message {
+  std::int64_t key_type = 0;
+
+  static void fields(auto& self, const auto& field) { field(1, self.key_type); }
+};
+
 struct Type : Message {
   std::optional<TensorType> tensor;
+  std::optional<ContainerType> sequence;
+  std::optional<MapType> map;
+  std::optional<ContainerType> optional;
 
-  static void fields(auto& self, const auto& field) { field(1, self.tensor); }
+  static void fields(auto& self, const auto& field) {
+    field(1, self.tensor);
+    field(4, self.sequence);
+    field(5, self.map);
+    field(9, self.optional);
+  }
 };
 
 struct ValueInfo : Message {
@@ -107,7 +144,18 @@ struct ValueInfo : Message {
 struct Graph;
 
 struct Attribute : Message {
-  enum Kind : std::uint8_t { kFloat = 1, kInt = 2, kString = 3, kTensor = 4, kFloats = 6, kInts = 7, kStrings = 8 };
+  enum Kind : std::uint8_t {
+    kFloat = 1,
+    kInt = 2,
+    kString = 3,
+    kTensor = 4,
+    kGraph = 5,
+    kFloats = 6,
+    kInts = 7,
+    kStrings = 8,
+    kSparseTensor = 11,
+    kType = 13
+  };
 
   std::string name;
   std::optional<float> f;
@@ -121,6 +169,9 @@ struct Attribute : Message {
   std::vector<Tensor> tensors;
   std::vector<Graph> graphs;
   std::int64_t kind = 0;
+  /// In a function: the attribute of the call that gives this one's value.
+  std::string reference;
+  std::optional<SparseTensor> sparse;
 
   static void fields(auto& self, const auto& field) {
     field(1, self.name);
@@ -135,6 +186,8 @@ struct Attribute : Message {
     field(10, self.tensors);
     field(11, self.graphs);
     field(20, self.kind);
+    field(21, self.reference);
+    field(22, self.sparse);
   }
 };
 
@@ -145,6 +198,7 @@ struct Node : Message {
   std::string op_type;
   std::vector<Attribute> attributes;
   std::string domain;
+  std::string overload;
 
   static void fields(auto& self, const auto& field) {
     field(1, self.inputs);
@@ -153,6 +207,7 @@ struct Node : Message {
     field(4, self.op_type);
     field(5, self.attributes);
     field(7, self.domain);
+    field(8, self.overload);
   }
 };
 
@@ -163,6 +218,7 @@ struct Graph : Message {
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::vector<ValueInfo> value_info;
+  std::vector<SparseTensor> sparse_initializers;
 
   static void fields(auto& self, const auto& field) {
     field(1, self.nodes);
@@ -171,6 +227,7 @@ struct Graph : Message {
     field(11, self.inputs);
     field(12, self.outputs);
     field(13, self.value_info);
+    field(15, self.sparse_initializers);
   }
 };
 
@@ -185,9 +242,25 @@ struct Opset : Message {
 };
 
 struct Function : Message {
+  std::string name;
+  Names inputs;
+  Names outputs;
   std::vector<Node> nodes;
+  std::vector<Opset> opsets;
+  std::string domain;
+  std::vector<Attribute> defaults;
+  std::string overload;
 
-  static void fields(auto& self, const auto& field) { field(7, self.nodes); }
+  static void fields(auto& self, const auto& field) {
+    field(1, self.name);
+    field(4, self.inputs);
+    field(5, self.outputs);
+    field(7, self.nodes);
+    field(9, self.opsets);
+    field(10, self.domain);
+    field(11, self.defaults);
+    field(13, self.overload);
+  }
 };
 
 struct Model : Message {

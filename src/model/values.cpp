@@ -2,6 +2,9 @@
 
 #include <cstring>
 
+#include "base/element.h"
+#include "base/limits.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 namespace intaglio::proto {
@@ -19,9 +22,45 @@ intaglio::Tensor from_typed_field(const intaglio::Type& type, const std::vector<
   return tensor;
 }
 
-intaglio::Tensor elements_of(const Tensor& message) {
-  const intaglio::Type type{dtype_numbered(message.data_type), message.dims};
+/// Elements of fewer than 8 bits lie in a file as one stream of bits, the lowest first.
+intaglio::Type packed_type(const intaglio::Type& type) {
+  return {DType::UInt8, {ceil_div(element_count(type.shape) * bits_of(type.dtype), 8)}};
+}
+
+intaglio::Tensor unpacked(const intaglio::Tensor& stream, const intaglio::Type& type) {
+  intaglio::Tensor result = intaglio::Tensor::empty(type);
+  const std::size_t bits = bits_of(type.dtype);
+  const std::span<const std::uint8_t> bytes = stream.values<std::uint8_t>();
+  for (std::size_t i = 0, at = 0; i < result.bytes(); ++i, at += bits) {
+    const unsigned pair = bytes[at / 8] + (256U * bytes[(at + bits - 1) / 8]);
+    result.data()[i] = static_cast<std::byte>((pair >> (at % 8)) % (1U << bits));
+  }
+  return result;
+}
+
+intaglio::Tensor packed(const intaglio::Tensor& tensor) {
+  intaglio::Tensor stream = intaglio::Tensor::zeros(packed_type(tensor.type()));
+  const std::size_t bits = bits_of(tensor.dtype());
+  for (std::size_t i = 0, at = 0; i < tensor.bytes(); ++i, at += bits) {
+    const unsigned pair = (static_cast<unsigned>(tensor.data()[i]) % (1U << bits)) << (at % 8);
+    stream.data()[at / 8] |= static_cast<std::byte>(pair % 256);
+    stream.data()[(at + bits - 1) / 8] |= static_cast<std::byte>(pair / 256);
+  }
+  return stream;
+}
+
+intaglio::Tensor elements_of(const Tensor& message, const intaglio::Type& type) {
   if (!is_supported(type.dtype)) fail("the element type {} is not supported", type.dtype);
+  if (type.dtype == DType::String) {
+    if (std::ssize(message.string_data) != element_count(type.shape)) {
+      fail("{} has {} elements, but {} are stored", type, element_count(type.shape), message.string_data.size());
+    }
+    return intaglio::Tensor::strings(type.shape, message.string_data);
+  }
+  // In a typed field, elements of 6 bits have an entry each.
+  if (const int bits = bits_of(type.dtype); bits < 8 && (bits != 6 || message.raw_data)) {
+    return unpacked(elements_of(message, packed_type(type)), type);
+  }
   if (const std::optional<Bytes>& raw = message.raw_data) {
     if (raw->view.size() != type.bytes()) {
       fail("{} takes {} bytes, but {} are stored", type, type.bytes(), raw->view.size());
@@ -45,6 +84,7 @@ std::int64_t kind_by_content(const Attribute& message) {
   if (message.i) return Attribute::kInt;
   if (message.s) return Attribute::kString;
   if (message.t) return Attribute::kTensor;
+  if (!message.g.empty()) return Attribute::kGraph;
   if (!message.floats.empty()) return Attribute::kFloats;
   return message.strings.empty() ? Attribute::kInts : Attribute::kStrings;
 }
@@ -52,11 +92,37 @@ std::int64_t kind_by_content(const Attribute& message) {
 }  // namespace
 
 DType dtype_numbered(std::int64_t number) {
-  return number > 0 && number < 256 ? static_cast<DType>(number) : DType::Undefined;
+  return number > 0 && number < static_cast<std::int64_t>(DType::Sequence) ? static_cast<DType>(number)
+                                                                           : DType::Undefined;
 }
 
 intaglio::Tensor decode(const Tensor& message) {
-  return located([&] { return "tensor " + quote(message.name); }, [&] { return elements_of(message); });
+  return located([&] { return "tensor " + quote(message.name); },
+                 [&] { return elements_of(message, {dtype_numbered(message.data_type), message.dims}); });
+}
+
+intaglio::Tensor decode(const SparseTensor& message) {
+  const intaglio::Tensor values = decode(message.values);
+  const Ints indices = decode(message.indices).to_vector<std::int64_t>();
+  // Each value has one flat index, or one for each axis.
+  const Ints sizes = message.indices.dims.size() == 2 ? message.dims : Ints{element_count(message.dims)};
+  const auto check = [&](bool holds, std::string_view fault) {
+    if (!holds) fail("the sparse tensor {} {}", quote(message.values.name), fault);
+  };
+  check(element_count(message.dims) <= limits::kTableElements, "is past the limit on size");
+  check(indices.size() == values.size() * sizes.size(), "does not have an index for each value");
+  intaglio::Tensor dense = intaglio::Tensor::zeros({values.dtype(), message.dims});
+  const std::size_t bytes = size_of(values.dtype());
+  auto index = indices.begin();
+  for (std::int64_t i = 0; i < values.size(); ++i) {
+    std::int64_t at = 0;
+    for (const std::int64_t size : sizes) {
+      check(*index >= 0 && *index < size, "has an index that is out of range");
+      at = (at * size) + *index++;
+    }
+    std::copy_n(values.data() + (i * bytes), bytes, dense.data() + (at * bytes));
+  }
+  return values.dtype() == DType::String ? dense.clone() : dense;
 }
 
 intaglio::Attribute decode(const Attribute& message) {
@@ -65,6 +131,9 @@ intaglio::Attribute decode(const Attribute& message) {
     case Attribute::kInt: return message.i.value_or(0);
     case Attribute::kString: return message.s.value_or("");
     case Attribute::kTensor: return decode(message.t.value_or(Tensor{}));
+    case Attribute::kSparseTensor: return decode(message.sparse.value_or(SparseTensor{}));
+    case Attribute::kGraph: return Subgraph();
+    case Attribute::kType: return std::int64_t{0};
     case Attribute::kFloats: return Reals(message.floats.begin(), message.floats.end());
     case Attribute::kInts: return message.ints;
     case Attribute::kStrings: return message.strings;
@@ -74,8 +143,18 @@ intaglio::Attribute decode(const Attribute& message) {
 
 intaglio::ValueInfo decode(const ValueInfo& message) {
   intaglio::ValueInfo info{.name = message.name};
-  if (!message.type || !message.type->tensor) return info;
-  const TensorType& type = *message.type->tensor;
+  const Type* declared = message.type ? &*message.type : nullptr;
+  const auto item_of = [](const ContainerType& outer) { return outer.item.empty() ? nullptr : outer.item.data(); };
+  info.is_optional = declared && declared->optional;
+  if (declared && declared->optional) declared = item_of(*declared->optional);
+  if (declared && declared->sequence) {
+    const Type* item = item_of(*declared->sequence);
+    info.dtype = item && item->map ? DType::Maps : DType::Sequence;
+    if (item && item->map) info.item_dtype = dtype_numbered(item->map->key_type);
+    if (item && item->tensor) info.item_dtype = dtype_numbered(item->tensor->elem_type);
+  }
+  if (!declared || !declared->tensor) return info;
+  const TensorType& type = *declared->tensor;
   info.dtype = dtype_numbered(type.elem_type);
   if (!type.shape) return info;
   Dimensions& shape = info.shape.emplace();
@@ -90,7 +169,12 @@ intaglio::ValueInfo decode(const ValueInfo& message) {
 void set_elements(Tensor& message, const intaglio::Tensor& tensor) {
   message.dims = tensor.shape();
   message.data_type = static_cast<std::int64_t>(tensor.dtype());
-  message.raw_data = Bytes::of(tensor);
+  if (tensor.dtype() == DType::String) {
+    message.string_data = tensor.to_strings();
+    return;
+  }
+  if (is_container(tensor.dtype())) refuse_dtype(tensor.dtype());
+  message.raw_data = Bytes::of(bits_of(tensor.dtype()) < 8 ? packed(tensor) : tensor);
   message.float_data = std::vector<float>();
   message.double_data = std::vector<double>();
   message.int32_data = message.int64_data = message.uint64_data = Ints();
@@ -122,7 +206,11 @@ Attribute encode(std::string name, const intaglio::Attribute& attribute) {
 ValueInfo encode(const intaglio::ValueInfo& info) {
   ValueInfo message;
   message.name = info.name;
-  if (info.dtype == DType::Undefined) return message;
+  if (info.dtype == DType::Sequence && info.item_dtype != DType::Undefined) {
+    message.type.emplace().sequence.emplace().item.emplace_back().tensor.emplace().elem_type =
+        static_cast<std::int64_t>(info.item_dtype);
+  }
+  if (info.dtype == DType::Undefined || is_container(info.dtype)) return message;
   TensorType& type = message.type.emplace().tensor.emplace();
   type.elem_type = static_cast<std::int64_t>(info.dtype);
   if (!info.shape) return message;
@@ -159,6 +247,27 @@ void add_initializer(Model& model, Tensor tensor) {
   model.graph.initializers.push_back(std::move(tensor));
 }
 
+const Attribute* find_attribute(const std::vector<Attribute>& attributes, std::string_view name) {
+  const auto found = std::ranges::find(attributes, name, &Attribute::name);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
+Node identity_node(std::string input, std::string output) {
+  return {.inputs = {std::move(input)}, .outputs = {std::move(output)}, .op_type = "Identity"};
+}
+
+std::vector<Graph*> subgraphs(std::vector<Node>& nodes) {
+  std::vector<Graph*> graphs;
+  for (std::size_t next = 0; next <= graphs.size(); ++next) {
+    for (Node& node : next == 0 ? nodes : graphs[next - 1]->nodes) {
+      for (Attribute& attribute : node.attributes) {
+        for (Graph& graph : attribute.g) graphs.push_back(&graph);
+      }
+    }
+  }
+  return graphs;
+}
+
 Names tensor_names(const Graph& graph) {
   Names names;
   std::unordered_set<std::string_view> seen{""};
@@ -167,6 +276,7 @@ Names tensor_names(const Graph& graph) {
   };
   for (const ValueInfo& input : graph.inputs) add(input.name);
   for (const Tensor& initializer : graph.initializers) add(initializer.name);
+  for (const SparseTensor& initializer : graph.sparse_initializers) add(initializer.values.name);
   for (const Node& node : graph.nodes) std::ranges::for_each(node.outputs, add);
   return names;
 }

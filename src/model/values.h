@@ -16,6 +16,8 @@ DType dtype_numbered(std::int64_t number);
 
 /// Shares the message's raw data where that is aligned.
 intaglio::Tensor decode(const Tensor& message);
+intaglio::Tensor decode(const SparseTensor& message);
+/// A graph comes back as a null Subgraph, and a type as 0.
 intaglio::Attribute decode(const Attribute& message);
 intaglio::ValueInfo decode(const ValueInfo& message);
 
@@ -35,6 +37,11 @@ void import_domain(Model& model, std::string_view domain, std::int64_t version);
 
 /// Files before version 4 must also list it as an input.
 void add_initializer(Model& model, Tensor tensor);
+
+const Attribute* find_attribute(const std::vector<Attribute>& attributes, std::string_view name);
+Node identity_node(std::string input, std::string output);
+/// The graphs in the nodes' attributes, at any depth.
+std::vector<Graph*> subgraphs(std::vector<Node>& nodes);
 
 /// The names of the inputs, the initializers and the nodes' outputs.
 Names tensor_names(const Graph& graph);

@@ -107,7 +107,7 @@ class Sweep {
   }
 
   bool merge(const Node& node) {
-    const auto twin = merges_ ? seen_.find(&node) : seen_.end();
+    const auto twin = merges_ && !node.op->opaque ? seen_.find(&node) : seen_.end();
     if (twin == seen_.end()) return false;
     replace(node, (*twin)->results(), kMergeDuplicates);
     return true;

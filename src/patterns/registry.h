@@ -15,6 +15,7 @@ inline constexpr const char* kInPlace = "InPlace";
 
 void add_simplifications(PatternRegistry& patterns);
 void add_layout_patterns(PatternRegistry& patterns);
+void add_loop_patterns(PatternRegistry& patterns);
 void add_lowerings(PatternRegistry& patterns);
 
 const PatternRegistry& builtin_patterns();

@@ -19,8 +19,9 @@ class Executable {
 
   /// The kernels' working memory, which holds nothing from one kernel to the next.
   virtual std::size_t scratch_bytes() const = 0;
-  /// `buffers` has the address of each of the plan's buffers.
-  virtual void run(std::span<std::byte* const> buffers, std::byte* scratch) const = 0;
+  /// `buffers` has the address of each of the plan's buffers. `kept` gains the owners of the strings that the run
+  /// makes.
+  virtual void run(std::span<std::byte* const> buffers, std::byte* scratch, Tensors& kept) const = 0;
 };
 
 class Backend {

@@ -1,8 +1,9 @@
+#include "ir/loop.h"
 #include "plan/passes.h"
 
 namespace intaglio {
 
-bool Step::is_check() const { return node && node->is(op::Require); }
+bool Step::is_check() const { return node && can_fail(*node); }
 
 Step copy_step(Access from, Access to) {
   Region region{
@@ -25,6 +26,10 @@ Plan make_plan(Graph graph, const Backend& backend, const PlanOptions& options) 
   if (options.fuse) duplicate_cheap_work(plan.graph);
   const std::vector<Location> locations = locate_values(plan.graph);
   build_steps(plan, locations, group_nodes(plan.graph, locations, options.fuse));
+  for (Step& step : plan.steps) {
+    if (!step.node || !step.node->attributes.has("body")) continue;
+    step.body = std::make_shared<const Plan>(options.plan_body(step.node->attributes.graph("body")));
+  }
   order_steps(plan);
   share_storage(plan, backend, options.in_place);
   pack_arena(plan);

@@ -49,12 +49,16 @@ struct Region {
   std::vector<int> results;
 };
 
+struct Plan;
+
 /// One kernel: a node, or else a region.
 struct Step {
   const Node* node = nullptr;
   Region region;
   std::vector<Access> inputs;
   std::vector<Access> outputs;
+  /// For a loop. Its feeds and results are named by their numbers.
+  std::shared_ptr<const Plan> body;
 
   /// Whether it can fail. State is written only after all such steps.
   bool is_check() const;
@@ -84,6 +88,7 @@ class Backend;
 struct PlanOptions {
   bool fuse = true;
   bool in_place = true;
+  std::function<Plan(const Graph&)> plan_body;
 };
 
 /// Plans a graph that has been lowered for the back end, and checks the plan.

@@ -42,7 +42,7 @@ class StepBuilder {
     } else if (base.is(op::Constant) || base.is(op::Full)) {
       added.place = Place::Constant;
       added.constant =
-          base.is(op::Full) ? Tensor::scalar(attributes.real("value")).cast(base.dtype()) : attributes.tensor("value");
+          base.is(op::Full) ? scalar_of(base.dtype(), attributes.real("value")) : attributes.tensor("value");
       added.bytes = added.constant.bytes();
     }
     return index;

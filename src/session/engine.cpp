@@ -1,13 +1,17 @@
 #include "session/engine.h"
 
 #include <chrono>
+#include <ranges>
 
 #include "base/limits.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "cpu/backend.h"
+#include "ir/host.h"
 #include "model/values.h"
+#include "session/feeds.h"
+#include "session/stages.h"
 
 namespace intaglio {
 namespace {
@@ -39,73 +43,110 @@ Model with_own_data(const Model& model) {
   return Model(std::move(content), model.source());
 }
 
-/// Whether the sizes from `first_axis` on are as declared.
-bool fits(const Shape& shape, const Dimensions& declared, std::size_t first_axis) {
-  if (shape.size() != declared.size()) return false;
-  for (std::size_t axis = first_axis; axis < shape.size(); ++axis) {
-    const auto* size = std::get_if<std::int64_t>(&declared[axis]);
-    if (size && *size != shape[axis]) return false;
+/// What the stages after a cut are specialised on.
+std::string outcome_key(const Tensors& outcome, bool with_elements) {
+  std::string key;
+  for (const Tensor& tensor : outcome) {
+    key += text("{}", tensor.type());
+    if (!with_elements) continue;
+    if (tensor.dtype() != DType::String) key.append(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+    if (tensor.dtype() == DType::String)
+      std::ranges::for_each(tensor.to_strings(), [&](const std::string& each) { key += quote(each); });
   }
-  return true;
+  return key;
 }
 
-std::string fed_as(const ValueInfo& input, const Tensor& feed) {
-  return text("Input {} was fed as {}; the model declares {}.", quote(input.name), feed.shape(),
-              input.shape ? proto::to_text(*input.shape) : "no shape");
+Tensors allocated(const Types& types) {
+  Tensors tensors;
+  tensors.reserve(types.size());
+  for (const Type& type : types) tensors.push_back(Tensor::empty(type));
+  return tensors;
 }
 
-bool same_bits(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && std::equal(a.data(), a.data() + a.bytes(), b.data());
+/// Puts each container's items, which a program gives one by one, back together.
+Tensors regrouped(const Tensors& flat, const Types& types) {
+  Tensors results;
+  auto next = flat.begin();
+  for (const Type& type : types) {
+    const auto end = next + (is_container(type.dtype) ? type.shape[0] : 1);
+    results.push_back(is_container(type.dtype) ? Tensor::container(type.dtype, {next, end}) : *next);
+    next = end;
+  }
+  return results;
 }
 
 }  // namespace
 
-Importer Trace::importer(Mode mode, std::set<std::string> with_gradient) {
-  return {engine_.blueprint(),
-          graph,
-          {[this](Graph&, const Blueprint::NamedTensor& tensor) { return source(tensor); }, resolve_, mode,
-           std::move(with_gradient)}};
-}
-
-Value Trace::feed(const std::string& name) {
-  const auto found = feeds_.find(name);
-  if (found == feeds_.end()) fail<InputError>("{} was not fed", quote(name));
-  Value& value = sources_[name];
-  return value = value ? value : graph.input(name, found->second.type());
-}
-
-Value Trace::state(const std::string& name) {
-  Value& value = sources_[name];
-  return value = value ? value : graph.state(name, engine_.state.at(name).type());
-}
-
-Value Trace::source(const Blueprint::NamedTensor& tensor) {
-  if (engine_.state.contains(tensor.name)) return cast(state(tensor.name), tensor.dtype);
-  if (tensor.is_initializer && !(tensor.declared && feeds_.contains(tensor.name))) {
-    return graph.constant(engine_.initializers.at(tensor.name));
+/// A program. It runs up to a cut, or else it gives the results.
+struct Engine::Stage {
+  Stage() = default;
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  /// An unrolled loop makes a chain that is too long for recursion.
+  ~Stage() {
+    while (previous.use_count() == 1) previous = std::move(previous->previous);
   }
-  return feed(tensor.name);
-}
+
+  std::unique_ptr<const Program> program;
+  std::shared_ptr<Stage> previous;
+  std::int64_t cuts_before = 0;
+  double compile_seconds = 0;
+  /// Of the results, before containers are taken apart. Empty if it ends at a cut.
+  Types results;
+
+  // Of the cut.
+  bool ends_at_cut = false;
+  HostFunction function;
+  std::string cut_name;
+  Names saved, dropped;
+  /// By the cut's outcome. Only the cache's entries keep stages alive.
+  std::unordered_map<std::string, std::weak_ptr<Stage>> next;
+};
 
 /// One call of `run`, as far as it has come.
 struct Engine::Call {
+  Call(const Request& asked, const TensorMap& given, Workspace& lent) : request(asked), fed(given), workspace(lent) {
+    for (const auto& [name, feed] : given) {
+      for (std::size_t i = 0; i < feed.items().size(); ++i) own_feeds()[item_name(name, i)] = feed.items()[i];
+    }
+  }
+
   const Request& request;
-  const TensorMap& feeds;
+  const TensorMap& fed;
   Workspace& workspace;
-  std::vector<Tensor> cuts;
+  /// With the items of sequences, and what earlier stages have handed on.
+  std::optional<TensorMap> more_feeds;
+  std::vector<Tensors> outcomes;
+  std::string key;
+  std::shared_ptr<Stage> first, latest;
   Clock::time_point compile_start;
 
-  void pass_cut(const Program& probe) {
-    probe.run(feeds, {&cuts.emplace_back(Tensor::empty(probe.result_types()[0])), 1}, workspace);
+  const TensorMap& feeds() const { return more_feeds ? *more_feeds : fed; }
+  TensorMap& own_feeds() { return more_feeds ? *more_feeds : more_feeds.emplace(fed); }
+
+  void pass_cut(const std::shared_ptr<Stage>& stage) {
+    Tensors results = allocated(stage->program->result_types());
+    stage->program->run(feeds(), results, workspace);
+    for (const std::string& name : stage->dropped) own_feeds().erase(name);
+    for (const std::string& name : stage->saved | std::views::reverse) {
+      own_feeds()[name] = std::move(results.back());
+      results.pop_back();
+    }
+    if (stage->function) results = stage->function(results);
+    for (std::size_t i = 0; stage->function && i < results.size(); ++i)
+      own_feeds()[stage->cut_name + std::to_string(i)] = results[i];
+    key = outcome_key(results, !stage->function);
+    outcomes.push_back(std::move(results));
+    latest = stage;
+    if (!first) first = stage;
   }
 
   bool matches(const Entry& entry) const {
-    const auto same_feed = [](const auto& known, const auto& fed) {
-      return known.first == fed.first && known.second == fed.second.type();
+    const auto same_feed = [](const auto& known, const auto& given) {
+      return known.first == given.first && known.second == given.second.type();
     };
     return entry.kind == request.kind && entry.rows == request.rows &&
-           std::ranges::equal(entry.feeds, feeds, same_feed) && entry.names == request.names &&
-           std::ranges::equal(entry.cuts, cuts, same_bits);
+           std::ranges::equal(entry.feeds, feeds(), same_feed) && entry.names == request.names;
   }
 };
 
@@ -115,11 +156,9 @@ Engine::Engine(const Model& model, const SessionOptions& options)
       patterns_(options.patterns),
       backend_(backend_for(options)),
       seed_(options.seed) {
-  in_file_of(model, [&] {
-    for (const proto::Tensor& tensor : model_.content().graph.initializers) {
-      initializers[tensor.name] = proto::decode(tensor);
-    }
-  });
+  for (const Blueprint::NamedTensor& tensor : blueprint_.tensors()) {
+    if (tensor.initializer) initializers[tensor.name] = *tensor.initializer;
+  }
 }
 
 void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t call_number,
@@ -136,79 +175,105 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
     if (idle_workspaces_.empty()) idle_workspaces_.emplace_back();
     lent.splice(lent.begin(), idle_workspaces_, idle_workspaces_.begin());
   }
-  Call call{request, feeds, lent.front()};
+  Call call(request, feeds, lent.front());
   call.workspace.random_key = random_bits(seed_, call_number);
 
-  std::shared_ptr<const Entry> entry = find(call);
-  for (; entry && entry->is_probe; entry = find(call)) call.pass_cut(*entry->program);
-  if (!entry) entry = in_file_of(model_, [&] { return compile(call); });
+  std::shared_ptr<Stage> stage = next_stage(call);
+  for (; stage && stage->ends_at_cut; stage = next_stage(call)) call.pass_cut(stage);
+  if (!stage) stage = in_file_of(model_, [&] { return compile(call); });
 
-  const Types& types = entry->program->result_types();
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (results[i].type() != types[i]) {
-      fail<InputError>("{} is {}, but its buffer is {}", quote(request.names[i]), types[i], results[i].type());
+    if (results[i].type() != stage->results[i]) {
+      fail<InputError>("{} is {}, but its buffer is {}", quote(request.names[i]), stage->results[i], results[i].type());
     }
   }
-  results.reserve(types.size());
-  while (results.size() < types.size()) results.push_back(Tensor::empty(types[results.size()]));
-  entry->program->run(feeds, results, call.workspace);
+  if (results.empty()) results = allocated(stage->program->result_types());
+  stage->program->run(call.feeds(), results, call.workspace);
+  if (std::ranges::any_of(stage->results, is_container, &Type::dtype)) results = regrouped(results, stage->results);
+
   const std::scoped_lock lock(mutex_);
-  last_ = std::move(entry);
+  if (const auto used = std::ranges::find(cache_, stage, &Entry::last); used != cache_.end())
+    cache_.splice(cache_.begin(), cache_, used);
+  last_ = std::move(stage);
 }
 
-std::shared_ptr<const Engine::Entry> Engine::find(const Call& call) {
+std::shared_ptr<Engine::Stage> Engine::next_stage(const Call& call) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(cache_, [&](const auto& entry) { return call.matches(*entry); });
-  if (found == cache_.end()) return nullptr;
-  cache_.splice(cache_.begin(), cache_, found);
-  return cache_.front();
+  if (call.latest) {
+    const auto found = call.latest->next.find(call.key);
+    return found == call.latest->next.end() ? nullptr : found->second.lock();
+  }
+  const auto found = std::ranges::find_if(cache_, [&](const Entry& entry) { return call.matches(entry); });
+  return found == cache_.end() ? nullptr : found->first;
 }
 
-// At a cut, the graph so far is compiled as a probe and run, and tracing goes on with its value. The final program is
-// the whole graph, so gradients cross cuts like any other edge.
-std::shared_ptr<const Engine::Entry> Engine::compile(Call& call) {
-  check_feeds(call.request, call.feeds);
+// Tracing starts from the beginning. At the cuts that the call has passed, it takes their outcomes; at any other, the
+// stage up to there is compiled and run.
+std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
+  check_feeds(call.request, call.fed);
   call.compile_start = Clock::now();
+  Stages stages;
   std::size_t cuts_met = 0;
-  Trace trace(*this, call.feeds, [&](Value value) {
-    if (cuts_met == call.cuts.size()) {
-      Graph probe = value.graph();
-      probe.outputs = {{"", probe.nodes()[value.node().id]->result(value.index())}};
-      probe.updates.clear();
-      call.pass_cut(*remember(call, std::move(probe), true)->program);
+  Trace trace(*this, call.fed, [&](const Cut& cut) {
+    Stages::Stage piece = stages.up_to(cut);
+    if (cuts_met == call.outcomes.size()) {
+      call.pass_cut(add_stage(call, std::move(piece.graph), [&](Stage& stage) {
+        stage.ends_at_cut = true;
+        stage.function = cut.function;
+        stage.cut_name = cut.name;
+        stage.saved = std::move(piece.saved);
+        stage.dropped = std::move(piece.dropped);
+      }));
     }
-    return call.cuts[cuts_met++];
+    return call.outcomes[cuts_met++];
   });
   try {
     call.request.trace(trace);
   } catch (ModelError& error) {
     for (const ValueInfo& input : model_.inputs()) {
-      const auto feed = call.feeds.find(input.name);
-      if (feed == call.feeds.end()) continue;
+      const auto feed = call.fed.find(input.name);
+      if (feed == call.fed.end() || is_container(feed->second.dtype())) continue;
       const Shape& shape = feed->second.shape();
       if (input.shape != Dimensions(shape.begin(), shape.end())) error.advise(fed_as(input, feed->second));
     }
     throw;
   }
-  return remember(call, std::move(trace.graph), false);
+  Types results;
+  for (const Graph::Output& output : std::exchange(trace.graph.outputs, {})) {
+    results.push_back(output.value.type());
+    for (const Value value : tensors_in({output.value})) trace.graph.outputs.push_back({"", value});
+  }
+  const std::shared_ptr<Stage> last =
+      add_stage(call, stages.last(std::move(trace.graph)), [&](Stage& stage) { stage.results = results; });
+
+  Entry entry{call.request.kind, call.request.rows, call.request.names, {}, call.first ? call.first : last, last};
+  const Call fresh(call.request, call.fed, call.workspace);
+  for (const auto& [name, feed] : fresh.feeds()) entry.feeds.emplace_back(name, feed.type());
+  const std::scoped_lock lock(mutex_);
+  if (cache_.size() == kMostPrograms) cache_.pop_back();
+  return cache_.emplace_front(std::move(entry)).last;
 }
 
-std::shared_ptr<const Engine::Entry> Engine::remember(const Call& call, Graph graph, bool is_probe) {
-  auto entry =
-      std::make_shared<Entry>(Entry{call.request.kind, call.request.rows, call.request.names, {}, call.cuts, is_probe});
-  for (const auto& [name, feed] : call.feeds) entry->feeds.emplace_back(name, feed.type());
-  entry->program = std::make_shared<Program>(std::move(graph), call.feeds, state, patterns_, backend_.get());
-  entry->compile_seconds = std::chrono::duration<double>(Clock::now() - call.compile_start).count();
+std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
+  auto stage = std::make_shared<Stage>();
+  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get());
+  stage->previous = call.latest;
+  stage->cuts_before = std::ssize(call.outcomes);
+  stage->compile_seconds = std::chrono::duration<double>(Clock::now() - call.compile_start).count();
+  describe(*stage);
   const std::scoped_lock lock(mutex_);
   ++compilations_;
-  if (cache_.size() == kMostPrograms) cache_.pop_back();
-  return cache_.emplace_front(std::move(entry));
+  if (call.latest) {
+    std::erase_if(call.latest->next, [](const auto& way) { return way.second.expired(); });
+    call.latest->next[call.key] = stage;
+  }
+  return stage;
 }
 
 void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
   for (const auto& [name, feed] : feeds) {
     const int number = blueprint_.find(name);
-    if (!is_supported(feed.dtype())) fail<InputError>("the feed {} has no elements", quote(name));
+    if (feed.dtype() == DType::Undefined) fail<InputError>("the feed {} has no elements", quote(name));
     if (number == Blueprint::kAbsent && name == request.extra_feed && !name.empty()) continue;
     const std::optional<ValueInfo>& declared =
         number == Blueprint::kAbsent ? std::nullopt : blueprint_.tensors()[number].declared;
@@ -221,13 +286,7 @@ void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
     if (state.contains(name)) {
       fail<InputError>("{} is being trained, so it cannot be fed; use set_weights", quote(name));
     }
-    const DType dtype = blueprint_.tensors()[number].dtype;
-    if (dtype != DType::Undefined && dtype != feed.dtype()) {
-      fail<InputError>("Input {} was fed as {}; the model declares {}.", quote(name), feed.dtype(), dtype);
-    }
-    if (declared->shape && !fits(feed.shape(), *declared->shape, request.rows > 0 ? 1 : 0)) {
-      throw InputError(fed_as(*declared, feed));
-    }
+    check_feed(*declared, blueprint_.tensors()[number].dtype, feed, request.rows > 0);
   }
 }
 
@@ -241,6 +300,7 @@ Report Engine::report() const {
   Report report =
       last_ ? last_->program->report() : Report{.target = std::string(backend_ ? backend_->target() : "reference")};
   report.compile_seconds = last_ ? last_->compile_seconds : 0;
+  report.cuts = last_ ? last_->cuts_before : 0;
   report.compilations = compilations_;
   return report;
 }

@@ -5,36 +5,11 @@
 #include <list>
 #include <mutex>
 
-#include "import/importer.h"
 #include "intaglio/error.h"
 #include "session/program.h"
+#include "session/trace.h"
 
 namespace intaglio {
-
-class Engine;
-
-/// The graph of one request, while it is being built.
-class Trace {
- public:
-  Trace(Engine& engine, const TensorMap& feeds, std::function<Tensor(Value)> resolve)
-      : engine_(engine), feeds_(feeds), resolve_(std::move(resolve)) {}
-
-  Graph graph;
-
-  const TensorMap& feeds() const { return feeds_; }
-  Importer importer(Mode mode, std::set<std::string> with_gradient = {});
-  /// A feed that the model itself may not know of, such as a loss's target.
-  Value feed(const std::string& name);
-  Value state(const std::string& name);
-
- private:
-  Value source(const Blueprint::NamedTensor& tensor);
-
-  Engine& engine_;
-  const TensorMap& feeds_;
-  std::function<Tensor(Value)> resolve_;
-  std::map<std::string, Value> sources_;
-};
 
 /// What a call asks for. Two requests with equal `kind`, `rows` and `names` must trace alike.
 struct Request {
@@ -72,24 +47,20 @@ class Engine {
   std::atomic<std::uint64_t> calls = 0;
 
  private:
-  /// A program, and all that it is specialised on.
+  struct Stage;
+  struct Call;
+  /// One way through the cuts, and all else that its programs are specialised on.
   struct Entry {
     int kind = 0;
     std::int64_t rows = 0;
     Names names;
     std::vector<std::pair<std::string, Type>> feeds;
-    /// The values at the cuts before it.
-    std::vector<Tensor> cuts;
-    /// Whether it only computes the value at the next cut.
-    bool is_probe = false;
-    std::shared_ptr<const Program> program;
-    double compile_seconds = 0;
+    std::shared_ptr<Stage> first, last;
   };
-  struct Call;
 
-  std::shared_ptr<const Entry> find(const Call& call);
-  std::shared_ptr<const Entry> compile(Call& call);
-  std::shared_ptr<const Entry> remember(const Call& call, Graph graph, bool is_probe);
+  std::shared_ptr<Stage> next_stage(const Call& call);
+  std::shared_ptr<Stage> compile(Call& call);
+  std::shared_ptr<Stage> add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe);
   void check_feeds(const Request& request, const TensorMap& feeds) const;
 
   Model model_;
@@ -100,9 +71,9 @@ class Engine {
 
   mutable std::mutex mutex_;
   /// The most recently used first.
-  std::list<std::shared_ptr<const Entry>> cache_;
+  std::list<Entry> cache_;
   std::list<Workspace> idle_workspaces_;
-  std::shared_ptr<const Entry> last_;
+  std::shared_ptr<const Stage> last_;
   std::int64_t compilations_ = 0;
 };
 

@@ -37,6 +37,9 @@ void InferenceSession::run_into(const TensorMap& outputs, const TensorMap& feeds
   std::vector<Tensor> results;
   TensorMap safe_feeds = feeds;
   for (const auto& [name, buffer] : outputs) {
+    if (buffer.dtype() == DType::String || is_container(buffer.dtype())) {
+      throw InputError("strings and sequences cannot be written to a buffer; use run");
+    }
     for (const Tensor& other : results) {
       if (overlap(buffer, other)) throw InputError("the buffers of two results overlap");
     }

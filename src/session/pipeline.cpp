@@ -17,7 +17,9 @@ Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backen
   verify(graph);
 #endif
   return make_plan(std::move(graph), backend,
-                   {.fuse = patterns.has(kFuseElementwise), .in_place = patterns.has(kInPlace)});
+                   {.fuse = patterns.has(kFuseElementwise),
+                    .in_place = patterns.has(kInPlace),
+                    .plan_body = [&](const Graph& body) { return run_pipeline(body, patterns, backend, hits); }});
 }
 
 }  // namespace intaglio

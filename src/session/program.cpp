@@ -9,6 +9,13 @@
 namespace intaglio {
 namespace {
 
+std::int64_t host_kernels(const Plan& plan) {
+  std::int64_t count = 0;
+  for (const Step& step : plan.steps)
+    count += step.body ? host_kernels(*step.body) : step.node && step.node->is(op::Host) ? 1 : 0;
+  return count;
+}
+
 void describe(const Plan& plan, Hits& hits, Report& report) {
   const auto computes = [](const Region::Instruction& instruction) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
@@ -22,6 +29,7 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
       plan.buffers, [](const Buffer& buffer) { return buffer.overwrites != kNone && buffer.place != Place::State; });
   if (report.in_place > 0) hits[kInPlace] = report.in_place;
   report.kernels = std::ssize(plan.steps);
+  report.host_kernels = host_kernels(plan);
   report.arena_bytes = static_cast<std::int64_t>(plan.arena_bytes);
   report.arena_lower_bound = static_cast<std::int64_t>(plan.arena_lower_bound);
   report.patterns = {hits.begin(), hits.end()};
@@ -29,9 +37,7 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
 
 }  // namespace
 
-Program::Program(Graph graph, const TensorMap& feeds, TensorMap& state, const PatternSet& patterns,
-                 const Backend* backend)
-    : state_(state) {
+Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend) : state_(state) {
   // Results go by their place, since one tensor may be asked for twice.
   for (Graph::Output& output : graph.outputs) {
     output.name = std::to_string(result_types_.size());
@@ -48,21 +54,18 @@ Program::Program(Graph graph, const TensorMap& feeds, TensorMap& state, const Pa
   Hits hits;
   const Plan plan = run_pipeline(std::move(graph), patterns, *backend, hits);
   executable_ = backend->compile(plan);
-  bind(plan, feeds);
+  bind(plan);
   describe(plan, hits, report_);
   report_.target = backend->target();
   report_.scratch_bytes = static_cast<std::int64_t>(executable_->scratch_bytes());
 }
 
-void Program::bind(const Plan& plan, const TensorMap& feeds) {
+void Program::bind(const Plan& plan) {
   using enum Binding::Base;
-  std::map<std::string_view, std::size_t> feed_numbers;
-  for (const auto& [name, feed] : feeds) feed_numbers.emplace(name, feed_numbers.size());
   const auto binding_of = [&](const Buffer& buffer) -> Binding {
     switch (buffer.place) {
       case Place::Arena: return {Arena, buffer.offset};
-      case Place::Feed:
-        return buffer.name == kRandomKey ? Binding{RandomKey} : Binding{Feed, feed_numbers.at(buffer.name)};
+      case Place::Feed: return buffer.name == kRandomKey ? Binding{RandomKey} : Binding{Feed, 0, buffer.name};
       case Place::Result: return {Result, std::stoul(buffer.name)};
       case Place::State: return {.fixed = state_.at(buffer.name)};
       default: return {.fixed = buffer.constant};
@@ -80,14 +83,12 @@ void Program::run(const TensorMap& feeds, std::span<Tensor> results, Workspace& 
     workspace.memory = allocate(bytes);
     workspace.bytes = bytes;
   }
-  workspace.feeds.clear();
-  for (const auto& [name, feed] : feeds) workspace.feeds.push_back(&feed);
 
   // The plan's checker has proved that feeds and constants are only read.
   const auto address = [&](const Binding& binding) -> const void* {
     switch (binding.base) {
       case Binding::Base::Arena: return workspace.memory.get() + binding.index;
-      case Binding::Base::Feed: return workspace.feeds[binding.index]->data();
+      case Binding::Base::Feed: return feeds.at(binding.feed).data();
       case Binding::Base::Result: return results[binding.index].data();
       case Binding::Base::RandomKey: return &workspace.random_key;
       default: return binding.fixed.data();
@@ -97,7 +98,11 @@ void Program::run(const TensorMap& feeds, std::span<Tensor> results, Workspace& 
   for (const Binding& binding : bindings_) {
     workspace.buffers.push_back(static_cast<std::byte*>(const_cast<void*>(address(binding))));
   }
-  executable_->run(workspace.buffers, workspace.memory.get() + scratch_offset);
+  workspace.kept.clear();
+  executable_->run(workspace.buffers, workspace.memory.get() + scratch_offset, workspace.kept);
+  for (Tensor& result : results) {
+    if (result.dtype() == DType::String) result = result.clone();  // so that it owns its strings
+  }
 }
 
 void Program::evaluate_reference(const TensorMap& feeds, std::span<Tensor> results, std::uint64_t random_key) const {
@@ -108,6 +113,7 @@ void Program::evaluate_reference(const TensorMap& feeds, std::span<Tensor> resul
   for (std::size_t i = 0; i < values.size(); ++i) {
     Tensor& target = i < results.size() ? results[i] : state_.at(reference_graph_.updates[i - results.size()].name);
     std::copy_n(values[i].data(), values[i].bytes(), target.data());
+    if (target.dtype() == DType::String) target = values[i];
   }
 }
 

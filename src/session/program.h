@@ -13,15 +13,16 @@ struct Workspace {
   std::shared_ptr<std::byte> memory;
   std::size_t bytes = 0;
   std::vector<std::byte*> buffers;
-  std::vector<const Tensor*> feeds;
+  /// The owners of the strings that a run has made.
+  Tensors kept;
   std::uint64_t random_key = 0;
 };
 
-/// A graph, compiled for feeds with certain names and types. It is immutable.
+/// A graph, compiled for feeds of certain types. It is immutable.
 class Program {
  public:
   /// With no back end, the reference evaluator runs the graph. `state` must outlive the program.
-  Program(Graph graph, const TensorMap& feeds, TensorMap& state, const PatternSet& patterns, const Backend* backend);
+  Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend);
 
   const Types& result_types() const { return result_types_; }
   const Report& report() const { return report_; }
@@ -33,13 +34,14 @@ class Program {
   struct Binding {
     enum class Base : std::uint8_t { Fixed, Arena, Feed, Result, RandomKey };
     Base base = Base::Fixed;
-    /// A byte of the arena, or the number of the feed or the result.
+    /// A byte of the arena, or the number of the result.
     std::size_t index = 0;
+    std::string feed;
     /// State and constants never move.
     Tensor fixed;
   };
 
-  void bind(const Plan& plan, const TensorMap& feeds);
+  void bind(const Plan& plan);
   void evaluate_reference(const TensorMap& feeds, std::span<Tensor> results, std::uint64_t random_key) const;
 
   TensorMap& state_;

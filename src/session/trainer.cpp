@@ -6,6 +6,7 @@
 #include "base/element.h"
 #include "base/layout.h"
 #include "base/text.h"
+#include "model/expand.h"
 #include "model/values.h"
 #include "train/edits.h"
 #include "train/optimizers.h"
@@ -19,6 +20,13 @@ constexpr std::string_view kGradientSuffix = ".grad";
 
 std::string optimizer_state(std::string_view name, std::string_view weight = "") {
   return text("{}/optimizer/{}/{}", proto::kOwnDomain, name, weight);
+}
+
+bool has_modes(const Blueprint& blueprint) {
+  return std::ranges::any_of(blueprint.operations(), [](const Blueprint::Operation& each) {
+    return each.op->name == "BatchNormalization" || each.op->name.ends_with("Dropout") ||
+           std::ranges::any_of(each.bodies, [](const auto& body) { return has_modes(*body.second.blueprint); });
+  });
 }
 
 Model untied_model(const Model& model, bool wanted, Untied& untied) {
@@ -73,10 +81,7 @@ void Trainer::give_first_notices() {
         "({} new in all). untie=False keeps them shared.",
         quote(untied.begin()->second), untied.size()));
   }
-  const auto has_mode = [](const Blueprint::Operation& each) {
-    return each.op->name == "BatchNormalization" || each.op->name == "Dropout";
-  };
-  if (options.training_mode == true && std::ranges::none_of(engine.blueprint().operations(), has_mode)) {
+  if (options.training_mode == true && !has_modes(engine.blueprint())) {
     notice(
         "training_mode has nothing to switch: the model has no BatchNormalization or Dropout. If the exporter folded "
         "them away, "
@@ -194,7 +199,7 @@ TensorMap Trainer::weights() const {
 }
 
 void Trainer::set_weights(const TensorMap& weights) {
-  std::vector<std::pair<Tensor, Tensor>> writes;
+  TensorMap writes;
   for (const auto& [name, value] : weights) {
     const auto known = engine.initializers.find(name);
     if (known == engine.initializers.end()) {
@@ -205,16 +210,23 @@ void Trainer::set_weights(const TensorMap& weights) {
     if (value.type() != known->second.type()) {
       fail<InputError>("the weight {} is {}, not {}", quote(name), known->second.type(), value.type());
     }
-    if (!engine.state.contains(name)) engine.forget_programs();
-    const Tensor& stored = engine.state.contains(name) ? engine.state.at(name) : known->second;
-    writes.emplace_back(stored, value.cast(stored.dtype()));
+    writes[name] = engine.state.contains(name) ? value.cast(engine.state.at(name).dtype()) : value.clone();
   }
-  for (auto& [stored, value] : writes) std::copy_n(value.data(), value.bytes(), stored.data());
+  for (const auto& [name, value] : writes) {
+    if (engine.state.contains(name)) {
+      std::copy_n(value.data(), value.bytes(), engine.state.at(name).data());
+    } else {
+      engine.initializers[name] = value;
+      engine.forget_programs();
+    }
+  }
 }
 
 Model Trainer::model() const {
   proto::Model content = engine.model().content();
-  for (proto::Tensor& tensor : content.graph.initializers) proto::set_elements(tensor, present_value(tensor.name));
+  proto::store_weights(content, [&](const std::string& name) {
+    return engine.initializers.contains(name) ? std::optional(present_value(name)) : std::nullopt;
+  });
   switch_to_inference(content);
   return Model(std::move(content));
 }

@@ -4,7 +4,6 @@
 
 #include "base/element.h"
 #include "base/text.h"
-#include "import/registry.h"
 #include "model/values.h"
 
 namespace intaglio {
@@ -17,6 +16,12 @@ struct Usage {
   bool is_statistic = false;
 };
 
+/// Narrow integers do if they are quantised, which is if no Cast made them.
+bool carries_gradient(const Blueprint::Operation& maker, DType dtype) {
+  if (is_integer(dtype)) return size_of(dtype) <= sizeof(std::int32_t) && !maker.op->name.starts_with("Cast");
+  return dtype != DType::Bool && dtype != DType::String;
+}
+
 std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss) {
   std::vector<Usage> usages(blueprint.tensors().size());
   usages[blueprint.at(loss.prediction)] = {true, true};
@@ -25,16 +30,15 @@ std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss
     Usage passed;
     for (const int output : operation.outputs) {
       if (output == Blueprint::kAbsent) continue;
-      const DType dtype = blueprint.tensors()[output].dtype;
       passed.reaches_loss |= usages[output].reaches_loss;
       passed.reaches_loss_as_data |=
-          usages[output].reaches_loss_as_data && (dtype == DType::Undefined || is_float(dtype));
+          usages[output].reaches_loss_as_data && carries_gradient(operation, blueprint.tensors()[output].dtype);
       passed.is_statistic |=
           usages[output].is_statistic && (operation.op->name == "Identity" || operation.op->name == "Cast");
     }
     for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
       if (operation.inputs[i] == Blueprint::kAbsent) continue;
-      const Role role = rule_for(operation.op->definition, i).role;
+      const Role role = operation.roles[i];
       Usage& usage = usages[operation.inputs[i]];
       usage.reaches_loss |= passed.reaches_loss;
       usage.reaches_loss_as_data |= passed.reaches_loss_as_data && role == Role::Data;
@@ -103,7 +107,9 @@ class Globs {
 WeightChoice choose_weights(const Model& model, const Blueprint& blueprint, const TensorMap& initializers,
                             const TrainingOptions& options, const Untied& untied) {
   Names names;
-  for (const proto::Tensor& tensor : model.content().graph.initializers) names.push_back(tensor.name);
+  for (const Blueprint::NamedTensor& tensor : blueprint.tensors()) {
+    if (tensor.initializer) names.push_back(tensor.name);
+  }
   const Globs trainable("trainable", options.trainable.value_or(Names()), names, untied);
   const Globs freeze("freeze", options.freeze, names, untied);
   const std::vector<Usage> usages = usage_of_tensors(blueprint, options.loss);
@@ -114,6 +120,7 @@ WeightChoice choose_weights(const Model& model, const Blueprint& blueprint, cons
     const Tensor& tensor = initializers.at(name);
     const Usage& usage = usages[blueprint.at(name)];
     if (!is_float(tensor.dtype())) return "it is not floating-point";
+    if (is_small(tensor.dtype())) return "it is quantised";
     if (usage.is_statistic) {
       choice.statistics.push_back(name);
       return "it is a running statistic";

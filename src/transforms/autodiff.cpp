@@ -5,11 +5,10 @@
 
 #include "ir/op.h"
 #include "patterns/driver.h"
+#include "transforms/pull_back.h"
 
 namespace intaglio {
 namespace {
-
-Values pull_back(const Values& results, const Values& seeds, const Values& wrt, int first_node);
 
 /// The gradients of a composite that has no rule of its own.
 Values through_decomposition(const Node& composite, const Values& gradients) {
@@ -20,7 +19,32 @@ Values through_decomposition(const Node& composite, const Values& gradients) {
                    first_node);
 }
 
-/// Reverse mode, over the nodes from `first_node` on. A gradient that is known to be zero stays unset.
+/// The gradients of a node that has no rule for each operand.
+Values all_at_once(const Node& node, const Values& gradients, const std::vector<bool>& wanted) {
+  if (node.op->kind == Kind::Composite) return through_decomposition(node, gradients);
+  if (node.is(op::Loop)) return pull_back_loop(node, gradients, wanted);
+  const HostKernel* kernel = node.is(op::Host) ? node.attributes.kernel("kernel").get() : nullptr;
+  if (!kernel || !kernel->derivative) {
+    fail("{} has no gradient", node.origin ? node.origin->description : std::string(node.op->name));
+  }
+  Values shares = kernel->derivative(node, gradients);
+  shares.resize(node.inputs.size());
+  return shares;
+}
+
+Replacement answer_request(const Site& at) {
+  const Node& request = at.node;
+  if (!request.is(op::Gradient)) return {};
+  const Values wrt(request.inputs.begin() + 2, request.inputs.end());
+  Values gradients = pull_back({request[0]}, {request[1]}, wrt, 0);
+  for (std::size_t i = 0; i < wrt.size(); ++i) {
+    if (!gradients[i]) gradients[i] = full_like(wrt[i], 0);
+  }
+  return gradients;
+}
+
+}  // namespace
+
 Values pull_back(const Values& results, const Values& seeds, const Values& wrt, int first_node) {
   const std::vector<Node*> nodes = ancestors(results, [&](const Node& node) { return node.id < first_node; });
 
@@ -53,30 +77,16 @@ Values pull_back(const Values& results, const Values& seeds, const Values& wrt, 
       continue;
     }
     node->graph->origin = node->origin;
-    if (!node->op->derivative && node->op->kind != Kind::Composite) {
-      fail("{} has no gradient", node->origin ? node->origin->description : std::string(node->op->name));
-    }
-    const Values shares = node->op->derivative ? Values() : through_decomposition(*node, gradients);
+    std::vector<bool> wanted;
+    std::ranges::transform(node->inputs, std::back_inserter(wanted), is_active);
+    const Values shares = node->op->derivative ? Values() : all_at_once(*node, gradients, wanted);
     for (std::size_t i = 0; i < node->inputs.size(); ++i) {
-      if (!is_active(node->inputs[i])) continue;
+      if (!wanted[i]) continue;
       accumulate(node->inputs[i], shares.empty() ? node->op->derivative({*node, gradients, i}) : shares[i]);
     }
   }
   return lookup(wrt);
 }
-
-Replacement answer_request(const Site& at) {
-  const Node& request = at.node;
-  if (!request.is(op::Gradient)) return {};
-  const Values wrt(request.inputs.begin() + 2, request.inputs.end());
-  Values gradients = pull_back({request[0]}, {request[1]}, wrt, 0);
-  for (std::size_t i = 0; i < wrt.size(); ++i) {
-    if (!gradients[i]) gradients[i] = full_like(wrt[i], 0);
-  }
-  return gradients;
-}
-
-}  // namespace
 
 Graph differentiate(Graph graph) {
   if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->is(op::Gradient); })) return graph;

@@ -121,7 +121,7 @@ TEST(Planner, UpdatesSeeOldValuesAndWaitForChecks) {
   const auto matrix = [](const std::vector<float>& values) { return Tensor({2, 2}, values); };
   TensorMap state{{"a", matrix({1, 2, 3, 4})}, {"b", matrix({5, 6, 7, 8})}};
   const TensorMap bad{{"x", matrix({0, 0, 0, 99})}};
-  const Program program(swap_graph(), bad, state, PatternSet({}), &backend());
+  const Program program(swap_graph(), state, PatternSet({}), &backend());
   Tensors results{matrix({0, 0, 0, 0})};
   Workspace workspace;
   EXPECT_ERROR(program.run(bad, results, workspace), "too large");

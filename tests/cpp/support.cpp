@@ -42,7 +42,7 @@ Tensors reference_results(const Example& example) { return evaluate(differentiat
 Compiled run_compiled(const Example& example, const Patterns& patterns, cpu::Target target, int threads) {
   const std::unique_ptr<Backend> backend = cpu::make_backend(threads, target);
   TensorMap state;
-  const Program program(example.graph, example.feeds, state, PatternSet(patterns), backend.get());
+  const Program program(example.graph, state, PatternSet(patterns), backend.get());
   Compiled compiled{.report = program.report()};
   for (const Type& type : program.result_types()) compiled.results.push_back(Tensor::empty(type));
   Workspace workspace;

@@ -128,8 +128,19 @@ void add_functions(OperatorRegistry& ops) {
   ops.add("Min", since(1), several, [](const Call& call) { return extreme(call.operands(), op::Min, reduce_min); });
 }
 
+Value equality(Value a, Value b) {
+  if (a.dtype() != DType::String) return equal(a, b);
+  const Type type{DType::Bool, broadcast_shapes(a.shape(), b.shape())};
+  const auto compare = [type](const Tensors& in) {
+    Tensor result = Tensor::empty(type);
+    for (std::int64_t i = 0; i < result.size(); ++i) result.values<bool>()[i] = in[0].string(i) == in[1].string(i);
+    return Tensors{result};
+  };
+  return on_host({"equal strings", {type}, compare}, {broadcast(a, type.shape), broadcast(b, type.shape)})[0];
+}
+
 void add_logic(OperatorRegistry& ops) {
-  add_binary(ops, "Equal", {{1, kAny}, {7, kAny}}, [](Value a, Value b) { return equal(a, b); }, kBool);
+  add_binary(ops, "Equal", {{1, kAny}, {7, kAny}}, equality, kBool);
   add_binary(ops, "Less", {{1, kFloats}, {7, kNumbers}}, [](Value a, Value b) { return a < b; }, kBool);
   add_binary(ops, "Greater", {{1, kFloats}, {7, kNumbers}}, [](Value a, Value b) { return a > b; }, kBool);
   add_binary(ops, "LessOrEqual", {{12, kNumbers}}, [](Value a, Value b) { return a <= b; }, kBool);
@@ -147,13 +158,15 @@ void add_logic(OperatorRegistry& ops) {
             return elementwise(call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? op::ShiftLeft : op::ShiftRight,
                                call[0], call[1]);
           });
-  ops.add("IsNaN", since(9), {.inputs = {{"X", kFloats}}, .result = kBool},
+  ops.add("IsNaN", since(9), {.inputs = {{"X", kFloats | kSmallFloats}}, .result = kBool},
           [](const Call& call) { return is_nan(call[0]); });
   ops.add("IsInf", since(10),
-          {.inputs = {{"X", kFloats}}, .attributes = {{"detect_negative", 1}, {"detect_positive", 1}}, .result = kBool},
+          {.inputs = {{"X", kFloats | kSmallFloats}},
+           .attributes = {{"detect_negative", 1}, {"detect_positive", 1}},
+           .result = kBool},
           [](const Call& call) {
-            return equal(call[0], call.flag("detect_positive") ? INFINITY : NAN) |
-                   equal(call[0], call.flag("detect_negative") ? -INFINITY : NAN);
+            return equal(widen(call[0]), call.flag("detect_positive") ? INFINITY : NAN) |
+                   equal(widen(call[0]), call.flag("detect_negative") ? -INFINITY : NAN);
           });
   ops.add("Where", since(9), {.inputs = {{"condition", kBool}, {"X", kAny}, {"Y", like(1)}}, .result = like(1)},
           [](const Call& call) { return select(call[0], call[1], call[2]); });

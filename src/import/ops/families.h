@@ -60,7 +60,8 @@ inline Value ints_constant(Graph& graph, const Ints& values) { return graph.cons
 
 /// [outer, axis, inner] of a shape.
 inline Shape around(const Shape& shape, std::int64_t axis) {
-  return {element_count(between(shape, 0, axis)), shape[axis], element_count(between(shape, axis + 1, std::ssize(shape)))};
+  return {element_count(between(shape, 0, axis)), shape[axis],
+          element_count(between(shape, axis + 1, std::ssize(shape)))};
 }
 /// The same elements, with an axis of size 1 put in or taken out.
 inline Value with_axis(Value x, std::int64_t axis) {

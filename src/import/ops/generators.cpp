@@ -13,7 +13,11 @@ Value constant(const Call& call) {
   if (const auto* reals = std::get_if<Reals>(&value)) {
     return call.graph().constant(Tensor({std::ssize(*reals)}, *reals).cast(DType::Float32));
   }
-  return call.graph().constant(call.attributes().tensor("value"));
+  if (const auto* string = std::get_if<std::string>(&value))
+    return call.graph().constant(Tensor::strings({}, {*string}));
+  if (const auto* strings = std::get_if<Names>(&value))
+    return call.graph().constant(Tensor::strings({std::ssize(*strings)}, *strings));
+  return call.graph().constant(std::get<Tensor>(value));
 }
 
 Value shape_of(const Call& call) {
@@ -71,7 +75,8 @@ Value one_hot(const Call& call) {
 void add_generators(OperatorRegistry& ops) {
   ops.add("Constant", since(1),
           {.attributes = {allowed("value", Tensor()), allowed("value_float", 0.0), allowed("value_floats", Reals()),
-                          allowed("value_int", 0), allowed("value_ints", Ints())},
+                          allowed("value_int", 0), allowed("value_ints", Ints()), allowed("value_string", ""),
+                          allowed("value_strings", Names()), allowed("sparse_value", Tensor())},
            .result_attribute = "value"},
           constant);
   ops.add("ConstantOfShape", since(9),

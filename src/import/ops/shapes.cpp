@@ -197,7 +197,8 @@ Value space_to_depth(const Call& call) {
 
 void add_shapes(OperatorRegistry& ops) {
   const InputRule data{"data", kAny};
-  ops.add("Identity", since(1), {.inputs = {data}}, just(op::Copy));
+  ops.add("Identity", since(1), {.inputs = {{"input", kAnything}}},
+          [](const Call& call) { return is_container(call[0].dtype()) ? call[0] : copy(call[0]); });
   ops.add("Reshape", since(1), {.inputs = {data}, .attributes = {required("shape", Ints()), {"allowzero", 0}}},
           reshaped);
   ops.add("Reshape", since(5), {.inputs = {data, setting("shape")}, .attributes = {{"allowzero", 0}}}, reshaped);

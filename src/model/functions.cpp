@@ -1,0 +1,184 @@
+// Rewrites that copy nodes under new names: calls of local functions, and the subgraph of a Gradient.
+#include <map>
+#include <ranges>
+#include <unordered_map>
+
+#include "base/layout.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "model/expand.h"
+#include "model/values.h"
+
+namespace intaglio::proto {
+namespace {
+
+using Rename = std::function<void(std::string&)>;
+
+/// Visits every name of a tensor in a node and its subgraphs.
+void rename_tensors(Node& node, const Rename& rename) {
+  std::ranges::for_each(node.inputs, rename);
+  std::ranges::for_each(node.outputs, rename);
+  for (Attribute& attribute : node.attributes) {
+    for (Graph& graph : attribute.g) {
+      for (ValueInfo& input : graph.inputs) rename(input.name);
+      for (ValueInfo& output : graph.outputs) rename(output.name);
+      for (Tensor& initializer : graph.initializers) rename(initializer.name);
+      for (Node& inner : graph.nodes) rename_tensors(inner, rename);
+    }
+  }
+}
+
+/// Replaces each reference to an attribute of the function by what the call gives, or else by the default.
+void fill_in_attributes(Node& node, const Node& call, const Function& function) {
+  std::vector<Attribute> filled;
+  for (Attribute& attribute : node.attributes) {
+    for (Graph& graph : attribute.g) {
+      for (Node& inner : graph.nodes) fill_in_attributes(inner, call, function);
+    }
+    const Attribute* source =
+        attribute.reference.empty() ? &attribute : find_attribute(call.attributes, attribute.reference);
+    if (!source) source = find_attribute(function.defaults, attribute.reference);
+    if (source) filled.emplace_back(*source).name = attribute.name;
+  }
+  node.attributes = std::move(filled);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(const std::vector<Function>& functions) {
+    for (const Function& each : functions) functions_[{each.domain, each.name, each.overload}] = &each;
+  }
+
+  void expand(std::vector<Node>& nodes, int depth) {
+    for (Node& node : std::exchange(nodes, {})) append(std::move(node), nodes, depth);
+  }
+
+ private:
+  void append(Node node, std::vector<Node>& nodes, int depth) {
+    if (depth > limits::kNesting) {
+      fail("the function {} calls itself, or nests deeper than the limit of {}", quote(node.op_type), limits::kNesting);
+    }
+    const auto found = functions_.find({node.domain, node.op_type, node.overload});
+    if (found != functions_.end()) {
+      for (Node& inner : body_of(*found->second, node)) append(std::move(inner), nodes, depth + 1);
+      return;
+    }
+    for (Attribute& attribute : node.attributes) {
+      for (Graph& graph : attribute.g) expand(graph.nodes, depth + 1);
+    }
+    nodes.push_back(std::move(node));
+  }
+
+  std::vector<Node> body_of(const Function& function, const Node& call) {
+    if (call.inputs.size() > function.inputs.size() || call.outputs.size() > function.outputs.size()) {
+      fail("the function {} has {} inputs and {} outputs, but a call has {} and {}", quote(function.name),
+           function.inputs.size(), function.outputs.size(), call.inputs.size(), call.outputs.size());
+    }
+    // Counted far below what it would take to run out of memory.
+    if ((copied_ += function.nodes.size() + 1) > limits::kNodes / 2) {
+      fail("its functions expand to more than the limit of {} nodes", limits::kNodes / 2);
+    }
+    const std::string prefix = fresh_name(call.name.empty() ? call.op_type : call.name, prefixes_) + "::";
+    std::unordered_map<std::string, std::string> outside{{"", ""}};
+    for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+      outside[function.inputs[i]] = i < call.inputs.size() ? call.inputs[i] : "";
+    }
+    std::vector<Node> aliases;
+    for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+      if (call.outputs[i].empty() || outside.emplace(function.outputs[i], call.outputs[i]).second) continue;
+      aliases.push_back(identity_node(outside[function.outputs[i]], call.outputs[i]));
+    }
+    std::vector<Node> nodes = function.nodes;
+    for (Node& node : nodes) {
+      rename_tensors(node, [&](std::string& name) { name = outside.contains(name) ? outside[name] : prefix + name; });
+      fill_in_attributes(node, call, function);
+      node.name = prefix + (node.name.empty() ? node.op_type : node.name);
+    }
+    nodes.insert(nodes.end(), aliases.begin(), aliases.end());
+    return nodes;
+  }
+
+  std::map<std::array<std::string, 3>, const Function*> functions_;
+  std::unordered_set<std::string> prefixes_;
+  std::size_t copied_ = 0;
+};
+
+/// Copies the nodes that lead from the `variables` to `y`, so that they start from the `arguments` instead.
+/// Returns the name that `y` has there.
+std::string copy_from_arguments(Graph& graph, const Names& variables, const Names& arguments, const std::string& y,
+                                const std::string& prefix) {
+  std::unordered_map<std::string, std::string> renamed;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    graph.nodes.push_back(identity_node(arguments[i], renamed[variables[i]] = prefix + variables[i]));
+  }
+  std::unordered_map<std::string, std::size_t> makers;
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const std::string& output : graph.nodes[i].outputs) makers[output] = i;
+  }
+  std::vector<Node> copies;
+  for (Names wanted{y}; !wanted.empty();) {
+    const std::string name = std::move(wanted.back());
+    wanted.pop_back();
+    if (name.empty() || renamed.contains(name) || !makers.contains(name)) continue;
+    Node& copy = copies.emplace_back(graph.nodes[makers[name]]);
+    for (std::string& output : copy.outputs) {
+      if (!output.empty() && !renamed.emplace(output, prefix + output).second) output.clear();
+    }
+    rename_tensors(copy, [&](const std::string& read) { wanted.push_back(read); });
+  }
+  for (Node& copy : copies) {
+    rename_tensors(copy, [&](std::string& name) { name = renamed.contains(name) ? renamed[name] : name; });
+    graph.nodes.push_back(std::move(copy));
+  }
+  return renamed.contains(y) ? renamed[y] : y;
+}
+
+Node adopted(Node node, Graph& graph, const std::string& prefix) {
+  const Attribute* xs = find_attribute(node.attributes, "xs");
+  const Attribute* zs = find_attribute(node.attributes, "zs");
+  const Attribute* y = find_attribute(node.attributes, "y");
+  Names variables = xs ? xs->strings : Names();
+  if (zs) variables.insert(variables.end(), zs->strings.begin(), zs->strings.end());
+  if (!xs || !y || variables.size() != node.inputs.size() || xs->strings.size() < node.outputs.size()) {
+    fail("a Gradient node needs xs and y, an input for each of xs and zs, and at most an output for each of xs");
+  }
+  // Where the variables are the inputs themselves, and none follows from another, the forward pass is shared.
+  const bool is_shared = variables == node.inputs && std::ranges::none_of(graph.nodes, [&](const Node& other) {
+                           return std::ranges::find_first_of(other.outputs, variables) != other.outputs.end();
+                         });
+  const std::string of = y->s.value_or("");
+  Names inputs{is_shared ? of : copy_from_arguments(graph, variables, node.inputs, of, prefix), ""};
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (!node.outputs[i].empty()) inputs.push_back((is_shared ? "" : prefix) + variables[i]);
+  }
+  std::erase(node.outputs, "");
+  node.inputs = std::move(inputs);
+  node.domain = kOwnDomain;
+  node.attributes.clear();
+  return node;
+}
+
+}  // namespace
+
+void inline_functions(Model& model) {
+  if (model.functions.empty()) return;
+  const std::vector<Function> functions = std::exchange(model.functions, {});
+  for (const Opset& opset : functions | std::views::transform(&Function::opsets) | std::views::join) {
+    import_domain(model, opset.domain, opset.version);
+  }
+  Inliner(functions).expand(model.graph.nodes, 0);
+}
+
+void adopt_gradients(Model& model) {
+  std::vector<Node>& nodes = model.graph.nodes;
+  for (std::size_t i = 0, count = nodes.size(); i < count; ++i) {
+    if (nodes[i].op_type != "Gradient" || nodes[i].domain != "ai.onnx.preview.training") continue;
+    Node request = adopted(nodes[i], model.graph, text("Gradient_{}::", i));
+    nodes[i] = std::move(request);
+    import_domain(model, kOwnDomain, 1);
+    if (nodes.size() > limits::kNodes / 2)
+      fail("its Gradient nodes expand to more than the limit of {} nodes", limits::kNodes / 2);
+  }
+}
+
+}  // namespace intaglio::proto
