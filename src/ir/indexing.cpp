@@ -1,4 +1,6 @@
 // Primitives that depend on run-time values for where they read or write, or for whether the call goes on.
+#include "ir/indexing.h"
+
 #include "base/random.h"
 #include "ir/op.h"
 
@@ -27,23 +29,51 @@ Ints indexed_positions(const Tensor& x, const Tensor& indices) {
   return positions;
 }
 
-bool adds(const Node& scatter) { return scatter.attributes.string("combine") == "add"; }
-
 Tensor evaluate_scatter(const Node& node, const Tensors& in) {
+  const Op* combine = scatter_combiner(node);
   Tensor result = in[0].clone();
+  const std::size_t size = size_of(result.dtype());
   std::int64_t next = 0;
   for (const std::int64_t at : indexed_positions(in[0], in[1])) {
-    if (is_float(result.dtype())) {
-      set_real(result, at, real_at(in[2], next++) + (adds(node) ? real_at(result, at) : -0.0));
+    if (!combine) {
+      std::copy_n(in[2].data() + (next++ * size), size, result.data() + (at * size));
+    } else if (is_float(result.dtype())) {
+      set_real(result, at, combine->real(real_at(result, at), real_at(in[2], next++)));
     } else {
-      set_integer(result, at, integer_at(in[2], next++) + (adds(node) ? integer_at(result, at) : 0));
+      set_integer(result, at, combine->integer(integer_at(result, at), integer_at(in[2], next++)));
     }
   }
   return result;
 }
 
+/// All that tie for a place, the original among them, share its gradient equally.
+Value extreme_derivative(const Backward& d) {
+  const Value g = widen(d.g);
+  const Value stays = equal(d[0], d.y) | is_nan(d[0]);
+  const Value wins = equal(d[2], gather(d.y, d[1])) | is_nan(d[2]);
+  const Value share = cast(g / scatter(cast(stays, g.dtype()), d[1], cast(wins, g.dtype()), "add"), d.g.dtype());
+  return d.wrt == 0 ? select(stays, share, 0) : select(wins, gather(share, d[1]), 0);
+}
+
+/// An update's slope is the product of the other factors. Zeros are kept apart, since they cannot be divided out.
+Value product_derivative(const Backward& d) {
+  if (d.wrt == 0) return scatter(d.g, d[1], d[2], "mul");
+  const Value x = widen(d[0]);
+  const Value updates = widen(d[2]);
+  const auto sum_of_others = [&](Value own) { return gather(scatter(full_like(x, 0), d[1], own, "add"), d[1]) - own; };
+  const Value is_zero = equal(updates, 0);
+  const Value nonzero = select(is_zero, 1, updates);
+  const Value slope = gather(widen(d.g) * scatter(x, d[1], nonzero, "mul"), d[1]) / nonzero;
+  // A lone zero enters as a factor, for the sake of second derivatives.
+  const Value zeros = sum_of_others(cast(is_zero, x.dtype()));
+  const Value factor = select(equal(zeros, 1), sum_of_others(select(is_zero, updates, 0)), 0);
+  return cast(select(equal(zeros, 0), slope, slope * factor), d.g.dtype());
+}
+
 Value scatter_derivative(const Backward& d) {
-  if (adds(d.node)) return d.wrt == 0 ? d.g : gather(d.g, d[1]);
+  const Op* combine = scatter_combiner(d.node);
+  if (combine == &op::Add) return d.wrt == 0 ? d.g : gather(d.g, d[1]);
+  if (combine) return combine == &op::Mul ? product_derivative(d) : extreme_derivative(d);
   if (d.wrt == 0) return scatter(d.g, d[1], full_like(d[2], 0), "replace");
   // Of several updates to one place, only the last counts.
   const Shape turns_shape{d[1].shape()[0], d[1].shape()[1], 1};
@@ -53,6 +83,15 @@ Value scatter_derivative(const Backward& d) {
 }
 
 }  // namespace
+
+const Op* scatter_combiner(const Node& scatter) {
+  const std::string& combine = scatter.attributes.string("combine");
+  for (const Op* op : {&op::Add, &op::Mul, &op::Max, &op::Min}) {
+    if (op->name == combine) return op;
+  }
+  expect(combine == "replace", "scatter cannot combine by {}", quote(combine));
+  return nullptr;
+}
 
 const Op op::Gather({
     .name = "gather",
@@ -79,7 +118,7 @@ const Op op::Scatter({
     .infer =
         [](const Node& node) {
           expect_inputs(node, 3);
-          expect(adds(node) || node.attributes.string("combine") == "replace", "scatter can only add or replace");
+          expect(!scatter_combiner(node) || node[0].dtype() != DType::String, "strings can only be replaced");
           expect(gathered_type(node) == node[2].type(), "cannot scatter {} into {}", node[2].type(), node[0].type());
           return Types{node[0].type()};
         },
@@ -146,6 +185,12 @@ Value checked_indices(Value indices, std::int64_t size) {
   return select(checked < 0, checked + bound, checked);
 }
 
+Value checked_range(Value numbers, std::int64_t most, std::string_view what) {
+  const Value wide = cast(numbers, DType::Int64);
+  return require(wide, (wide >= 0) & (wide <= static_cast<double>(most)),
+                 text("the {} {{}} is not between 0 and {}", what, most));
+}
+
 Value gather(Value x, Value indices) { return apply(op::Gather, {x, indices}); }
 
 Value scatter(Value x, Value indices, Value updates, std::string combine) {
@@ -166,6 +211,22 @@ Value take_along(Value x, Value indices, std::int64_t axis) {
   const Value picked = gather(reshape(move_axis(x, axis, x.rank() - 1), {count, x.shape()[axis], 1}),
                               reshape(lines, {count, lines.shape().back()}));
   return move_axis(reshape(picked, lines.shape()), x.rank() - 1, axis);
+}
+
+Value scatter_along(Value x, Value indices, Value updates, std::int64_t axis, const std::string& combine) {
+  const std::int64_t last = x.rank() - 1;
+  if (element_count(between(indices.shape(), axis + 1, x.rank())) != 1) {
+    const auto lines = [&](Value value) { return move_axis(value, axis, last); };
+    const Value each = broadcast(indices, updates.shape());
+    return move_axis(scatter_along(lines(x), lines(each), lines(updates), last, combine), last, axis);
+  }
+  const std::int64_t batches = element_count(between(x.shape(), 0, axis));
+  const std::int64_t picks = updates.shape()[axis];
+  const std::int64_t width = element_count(between(x.shape(), axis + 1, x.rank()));
+  const Value rows = broadcast(indices, concatenated(between(updates.shape(), 0, axis + 1), Shape(last - axis, 1)));
+  return reshape(scatter(reshape(x, {batches, x.shape()[axis], width}), reshape(rows, {batches, picks}),
+                         reshape(updates, {batches, picks, width}), combine),
+                 x.shape());
 }
 
 Value random(Value key, const Shape& shape, std::int64_t stream) {

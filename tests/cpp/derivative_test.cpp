@@ -65,7 +65,11 @@ std::vector<Case> cases() {
       {{{1, 3, 2}, {1, 3, 2}},
        [](const Values& in) {
          const Value at = indices(in[0], {1, 3}, {2, 0, 2});
-         return Values{scatter(in[0], at, in[1], "add"), scatter(in[0], at, in[1], "replace")};
+         Values results;
+         for (const char* combine : {"replace", "add", "mul", "max", "min"}) {
+           results.push_back(scatter(in[0], at, in[1], combine));
+         }
+         return results;
        }},
       {{{3}}, [](const Values& in) { return Values{require(in[0], in[0] < 9, "too large")}; }},
       {{{3, 4}}, [](const Values& in) { return Values{softmax(in[0], 0), log_softmax(in[0], 1)}; }},

@@ -1,4 +1,6 @@
 // Kernels that only move elements or test them, and so need no version for each target.
+#include "ir/indexing.h"
+
 #include <cstring>
 
 #include "base/random.h"
@@ -53,28 +55,33 @@ void gather_rows(const Indexing& in, const Frame& frame) {
   });
 }
 
+/// Integers wrap, and a NaN wins against any number.
 template <class T>
-T plus(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
-  } else if constexpr (std::is_class_v<T>) {
-    return T(static_cast<float>(a) + static_cast<float>(b));
-  } else {
-    return a + b;
-  }
+void combine_row(const Op* combine, const T* from, std::int64_t stride, T* to, std::int64_t width) {
+  using Number = std::conditional_t<std::is_class_v<T>, float, T>;
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Number>;
+  const auto fold = [&](const auto& function) {
+    for (std::int64_t i = 0; i < width; ++i) {
+      to[i] = static_cast<T>(function(static_cast<Number>(to[i]), static_cast<Number>(from[i * stride])));
+    }
+  };
+  if (!combine) copy_row(from, stride, to, width);
+  if (combine == &op::Add) fold([](Wrapping a, Wrapping b) { return a + b; });
+  if (combine == &op::Mul) fold([](Wrapping a, Wrapping b) { return a * b; });
+  if (combine == &op::Max) fold([](Number a, Number b) { return a > b || std::isnan(a) ? a : b; });
+  if (combine == &op::Min) fold([](Number a, Number b) { return a < b || std::isnan(a) ? a : b; });
 }
 
 /// Each thread takes whole batches, and applies their updates in order, so the result never varies.
 template <class T>
-void scatter_rows(const Indexing& in, Address updates, const Ints& strides, bool adds, const Frame& frame) {
+void scatter_rows(const Indexing& in, Address updates, const Ints& strides, const Op* combine, const Frame& frame) {
   for_stretches(frame.pool, in.batches, 1 + (kGrain / (1 + (in.picks * in.width))),
                 [&](std::int64_t begin, std::int64_t end) {
                   for (std::int64_t batch = begin; batch < end; ++batch) {
                     for (std::int64_t pick = 0; pick < in.picks; ++pick) {
                       const T* from = frame.at<T>(updates) + (batch * strides[0]) + (pick * strides[1]);
                       T* to = frame.at<T>(in.result) + (((batch * in.rows) + in.row(frame, batch, pick)) * in.width);
-                      if (!adds) copy_row(from, strides[2], to, in.width);
-                      for (std::int64_t i = 0; adds && i < in.width; ++i) to[i] = plus(to[i], from[i * strides[2]]);
+                      combine_row(combine, from, strides[2], to, in.width);
                     }
                   }
                 });
@@ -91,9 +98,9 @@ Kernel compile_scatter(const Step& step, const Machine& machine) {
   const auto run = visit_dtype(step.outputs[0].dtype, []<class T>(T) { return &scatter_rows<T>; });
   const Kernel start = compile_region(copy_step(step.inputs[0], step.outputs[0]), machine);
   return {[run, start, in = Indexing(step), updates = Address(step.inputs[2]), strides = step.inputs[2].layout.strides,
-           adds = step.node->attributes.string("combine") == "add"](const Frame& frame) {
+           combine = scatter_combiner(*step.node)](const Frame& frame) {
             start.run(frame);
-            run(in, updates, strides, adds, frame);
+            run(in, updates, strides, combine, frame);
           },
           start.scratch_bytes};
 }

@@ -1,5 +1,5 @@
 // Operators that pick elements by the values of another tensor.
-#include "import/ops/families.h"
+#include "import/ops/indexing.h"
 
 namespace intaglio {
 namespace {
@@ -31,58 +31,38 @@ Value gathered_elements(const Call& call) {
   return take_along(x, checked_indices(indices, x.shape()[axis]), axis);
 }
 
-/// A tensor as rows, and the rows that the tuples along the last axis of `indices` name.
-struct TupleIndexing {
-  TupleIndexing(Value x, Value indices, std::int64_t batch) {
-    const std::int64_t last = indices.rank() - 1;
-    expect(batch >= 0 && batch <= last && batch + indices.shape().back() <= x.rank() &&
-               between(x.shape(), 0, batch) == between(indices.shape(), 0, batch),
-           "cannot index {} by {} with {} batch axes", x.shape(), indices.shape(), batch);
-    const std::int64_t end = batch + indices.shape().back();
-    const Shape picks = between(indices.shape(), 0, last);
-    Value row = x.graph().full({DType::Int64, concatenated(picks, {1})}, 0);
-    for (std::int64_t axis = batch; axis < end; ++axis) {
-      row = row * static_cast<double>(x.shape()[axis]) +
-            checked_indices(slice_axis(indices, last, axis - batch, 1), x.shape()[axis]);
-    }
-    const auto count = [](const Shape& shape, std::int64_t from, std::int64_t to) {
-      return element_count(between(shape, from, to));
-    };
-    table = reshape(x, {count(x.shape(), 0, batch), count(x.shape(), batch, end), count(x.shape(), end, x.rank())});
-    rows = reshape(row, {count(picks, 0, batch), count(picks, batch, last)});
-    picked_shape = concatenated(picks, between(x.shape(), end, x.rank()));
-  }
-
-  Value table;
-  Value rows;
-  Shape picked_shape;
-};
-
 Value gathered_nd(const Call& call) {
   const TupleIndexing indexing(call[0], call[1], call.integer("batch_dims"));
   return reshape(gather(indexing.table, indexing.rows), indexing.picked_shape);
 }
 
-/// This is how exporters write an assignment to a slice.
-Value scattered_nd(const Call& call) {
-  const auto [table, rows, picked_shape] = TupleIndexing(call[0], call[1], 0);
-  expect(call[2].shape() == picked_shape, "the updates are {}, but the indices pick {}", call[2].shape(), picked_shape);
-  const std::string& reduction = call.attributes().string("reduction");
-  expect(reduction == "none" || reduction == "add", "the reduction {} is not supported", quote(reduction));
-  const Value updates = reshape(call[2], concatenated(rows.shape(), {table.shape().back()}));
-  return reshape(scatter(table, rows, updates, reduction == "add" ? "add" : "replace"), call[0].shape());
-}
-
 }  // namespace
+
+TupleIndexing::TupleIndexing(Value x, Value indices, std::int64_t batch) {
+  const std::int64_t last = indices.rank() - 1;
+  expect(batch >= 0 && batch <= last && batch + indices.shape().back() <= x.rank() &&
+             between(x.shape(), 0, batch) == between(indices.shape(), 0, batch),
+         "cannot index {} by {} with {} batch axes", x.shape(), indices.shape(), batch);
+  const std::int64_t end = batch + indices.shape().back();
+  const Shape picks = between(indices.shape(), 0, last);
+  Value row = x.graph().full({DType::Int64, concatenated(picks, {1})}, 0);
+  for (std::int64_t axis = batch; axis < end; ++axis) {
+    row = row * static_cast<double>(x.shape()[axis]) +
+          checked_indices(slice_axis(indices, last, axis - batch, 1), x.shape()[axis]);
+  }
+  const auto count = [](const Shape& shape, std::int64_t from, std::int64_t to) {
+    return element_count(between(shape, from, to));
+  };
+  table = reshape(x, {count(x.shape(), 0, batch), count(x.shape(), batch, end), count(x.shape(), end, x.rank())});
+  rows = reshape(row, {count(picks, 0, batch), count(picks, batch, last)});
+  picked_shape = concatenated(picks, between(x.shape(), end, x.rank()));
+}
 
 void add_indexing(OperatorRegistry& ops) {
   const std::vector<InputRule> inputs{{"data", kAny}, setting("indices", kIndices)};
   ops.add("Gather", since(1), {.inputs = inputs, .attributes = {{"axis", 0}}}, gathered);
   ops.add("GatherElements", since(11), {.inputs = inputs, .attributes = {{"axis", 0}}}, gathered_elements);
   ops.add("GatherND", since(11), {.inputs = inputs, .attributes = {{"batch_dims", 0}}}, gathered_nd);
-  ops.add("ScatterND", since(11),
-          {.inputs = {inputs[0], inputs[1], {"updates", like(0)}}, .attributes = {{"reduction", "none"}}},
-          scattered_nd);
 }
 
 }  // namespace intaglio
