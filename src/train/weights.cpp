@@ -22,6 +22,17 @@ bool carries_gradient(const Blueprint::Operation& maker, DType dtype) {
   return dtype != DType::Bool && dtype != DType::String;
 }
 
+/// Dynamically quantised models multiply the scale of each activation by that of its weights, in a plain Mul.
+bool combines_scales(const Blueprint& blueprint, const Blueprint::Operation& operation) {
+  const auto is_dynamic_scale = [&](int input) {
+    const int maker = blueprint.tensors()[input].maker;
+    return maker != Blueprint::kAbsent && blueprint.operations()[maker].op->name == "DynamicQuantizeLinear";
+  };
+  const auto is_stored = [&](int input) { return blueprint.tensors()[input].initializer.has_value(); };
+  return operation.op->name == "Mul" && std::ranges::any_of(operation.inputs, is_dynamic_scale) &&
+         std::ranges::any_of(operation.inputs, is_stored);
+}
+
 std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss) {
   std::vector<Usage> usages(blueprint.tensors().size());
   usages[blueprint.at(loss.prediction)] = {true, true};
@@ -38,7 +49,7 @@ std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss
     }
     for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
       if (operation.inputs[i] == Blueprint::kAbsent) continue;
-      const Role role = operation.roles[i];
+      const Role role = combines_scales(blueprint, operation) ? Role::Setting : operation.roles[i];
       Usage& usage = usages[operation.inputs[i]];
       usage.reaches_loss |= passed.reaches_loss;
       usage.reaches_loss_as_data |= passed.reaches_loss_as_data && role == Role::Data;
