@@ -71,8 +71,9 @@ Value to_powers_of_two(const Call& call, Value x) {
   const double threshold = mode == "up" ? std::nextafter(0.5, 1) : mode == "nearest" ? 0.75 : 1;
   return mapped("power_of_two", x, DType::Float8E8M0, [threshold, saturate = call.flag("saturate")](const Tensor& in) {
     Tensor out = Tensor::empty({DType::Float8E8M0, in.shape()});
-    for (std::int64_t i = 0; i < in.size(); ++i)
+    for (std::int64_t i = 0; i < in.size(); ++i) {
       out.data()[i] = std::byte{power_of_two(real_at(in, i), threshold, saturate)};
+    }
     return out;
   });
 }

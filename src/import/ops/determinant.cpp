@@ -130,13 +130,13 @@ Value cofactor_slopes(Value a, Value direction) {
 
 Value cofactors(Value a) {
   const auto derivative = [](const Node& node, const Values& g) { return Values{cofactor_slopes(node[0], g[0])}; };
-  return for_each_matrix({.name = "cofactors", .types = {a.type()}, .derivative = derivative}, {a},
-                         [](const Matrices& in) {
-                           const Diagonalized form(in[0]);
-                           Matrix diagonal(in[0].n);
-                           for (std::int64_t i = 0; i < diagonal.n; ++i) diagonal(i, i) = form.product_without(i);
-                           return form.pulled_back(diagonal).elements;
-                         });
+  const auto of_one = [](const Matrices& in) {
+    const Diagonalized form(in[0]);
+    Matrix diagonal(in[0].n);
+    for (std::int64_t i = 0; i < diagonal.n; ++i) diagonal(i, i) = form.product_without(i);
+    return form.pulled_back(diagonal).elements;
+  };
+  return for_each_matrix({.name = "cofactors", .types = {a.type()}, .derivative = derivative}, {a}, of_one);
 }
 
 Value determinant(Value a) {

@@ -65,8 +65,7 @@ Complex by_factors(const Complex& x, int sign, std::int64_t height, std::int64_t
   return turned(rows, height, width, x.real.shape());
 }
 
-/// Bluestein's method: as 2 j k = j^2 + k^2 - (k - j)^2, a transform is a convolution, which may have any greater
-/// length.
+/// Bluestein's method: as 2 j k = j^2 + k^2 - (k - j)^2, a transform is a convolution, which can be made longer.
 Complex by_convolution(const Complex& x, int sign) {
   const std::int64_t n = x.real.shape()[1];
   const auto length = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>((2 * n) - 1)));

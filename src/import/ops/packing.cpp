@@ -48,16 +48,18 @@ class Packing {
         number = (number * radix_) + code;
       }
       number <<= bit % 8;
-      for (std::int64_t at = bit / 8; number != 0; ++at, number >>= 8)
+      for (std::int64_t at = bit / 8; number != 0; ++at, number >>= 8) {
         bytes[at] |= static_cast<std::byte>(number & 255);
+      }
     }
   }
 
   void unpack(std::span<const std::byte> bytes, std::span<std::byte> codes) const {
     for (std::int64_t first = 0, bit = 0; first < std::ssize(codes); first += group_, bit += width_) {
       Wide span = 0;
-      for (std::int64_t at = (bit + width_ - 1) / 8; at >= bit / 8; --at)
+      for (std::int64_t at = (bit + width_ - 1) / 8; at >= bit / 8; --at) {
         span = (span << 8) | std::to_integer<int>(bytes[at]);
+      }
       auto number = static_cast<std::int64_t>((span >> (bit % 8)) & ((Wide{1} << width_) - 1));
       for (std::int64_t i = first; i < std::min(first + group_, std::ssize(codes)); ++i, number /= radix_) {
         codes[i] = static_cast<std::byte>(number % radix_);

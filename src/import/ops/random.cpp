@@ -49,8 +49,9 @@ Tensors chosen_classes(const Tensors& in) {
     const double peak = std::ranges::max(line);
     double total = 0;
     for (double& entry : line) entry = total += std::exp(entry - peak);
-    if (std::isnan(total))
+    if (std::isnan(total)) {
       fail<InputError>("row {} of the logits has NaN or infinity, or no class that is possible", row);
+    }
     for (const double draw : in[1].values<double>().subspan(row * samples, samples)) {
       chosen.push_back(std::upper_bound(line.begin(), line.end() - 1, draw * total) - line.begin());
     }
