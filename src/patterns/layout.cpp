@@ -44,7 +44,8 @@ Replacement sink_transposes(const Site& at) {
     return {};
   }
   const auto first = std::ranges::find_if(node.inputs, [](Value x) { return x.is(op::Transpose); });
-  if (first == node.inputs.end()) return {};
+  // Empty operands absorb any transpose, and so would pass one back and forth for ever.
+  if (first == node.inputs.end() || node.result().size() == 0) return {};
   const Ints& order = order_of(first->node());
   if (!std::ranges::all_of(node.inputs, [&](Value x) { return absorbs(x, order); })) return {};
 
