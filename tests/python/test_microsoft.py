@@ -160,6 +160,11 @@ def test_narrow_floats_are_computed_wide(name):
     CASES[name].assert_narrow_floats_round_once()
 
 
+def test_rotary_embedding_of_no_heads():
+    empty = normal(2, 0, 3, 20)
+    fused("RotaryEmbedding", empty, [0], *TABLES, rotary_embedding_dim=16, interleaved=1).assert_gives(empty)
+
+
 def test_packed_heads_equal_separate_ones():
     parts = [x.reshape(2, 3, 2, 4) for x in (X, SKIP, -X)]
     expected = run_in_onnxruntime((plain := multi_head(X, SKIP, -X, normal(24))).model(), plain.feeds)
