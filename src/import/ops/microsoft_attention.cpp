@@ -111,8 +111,9 @@ Values unpacked_heads(const Call& call) {
     }
     expect(x.shape()[3] == 3 - std::ssize(heads), "a packed input of shape {} has too few or too many parts",
            x.shape());
-    for (std::int64_t part = 0; part < x.shape()[3]; ++part)
+    for (std::int64_t part = 0; part < x.shape()[3]; ++part) {
       heads.push_back(without_axis(slice_axis(x, 3, part, 1), 3));
+    }
   }
   expect(heads.size() == 3, "it needs a query, a key and a value");
   return heads;
