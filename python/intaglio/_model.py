@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -28,7 +28,7 @@ class ValueInfo:
     name: str
     dtype: np.dtype[Any] | None
     shape: list[Dimension] | None
-    type: str
+    type: str = field(default="", compare=False)
     """As ONNX Runtime spells it, such as "tensor(float)" or "seq(tensor(int64))"."""
 
 

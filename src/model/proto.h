@@ -64,7 +64,7 @@ struct Tensor : Message {
 
 struct SparseTensor : Message {
   Tensor values;
-  Tensor indices;
+  std::optional<Tensor> indices;
   Ints dims;
 
   static void fields(auto& self, const auto& field) {

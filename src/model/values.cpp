@@ -103,9 +103,10 @@ intaglio::Tensor decode(const Tensor& message) {
 
 intaglio::Tensor decode(const SparseTensor& message) {
   const intaglio::Tensor values = decode(message.values);
-  const Ints indices = decode(message.indices).to_vector<std::int64_t>();
+  const Ints indices = message.indices ? decode(*message.indices).to_vector<std::int64_t>() : Ints();
   // Each value has one flat index, or one for each axis.
-  const Ints sizes = message.indices.dims.size() == 2 ? message.dims : Ints{element_count(message.dims)};
+  const Ints sizes =
+      message.indices && message.indices->dims.size() == 2 ? message.dims : Ints{element_count(message.dims)};
   const auto check = [&](bool holds, std::string_view fault) {
     if (!holds) fail("the sparse tensor {} {}", quote(message.values.name), fault);
   };

@@ -5,6 +5,7 @@
 
 #include "ir/op.h"
 #include "patterns/driver.h"
+#include "transforms/gradient_sum.h"
 #include "transforms/pull_back.h"
 
 namespace intaglio {
@@ -49,20 +50,19 @@ Values pull_back(const Values& results, const Values& seeds, const Values& wrt, 
   const std::vector<Node*> nodes = ancestors(results, [&](const Node& node) { return node.id < first_node; });
 
   // Has an entry for each floating-point value that depends on `wrt`.
-  std::unordered_map<int, Value> gradient_of;
+  std::unordered_map<int, GradientSum> gradient_of;
   const auto is_active = [&](Value value) { return gradient_of.contains(value.id()); };
   const auto activate = [&](Value value) {
     return is_float(value.dtype()) && gradient_of.try_emplace(value.id()).second;
   };
   const auto lookup = [&](Values values) {
-    for (Value& value : values) value = is_active(value) ? gradient_of[value.id()] : Value();
+    for (Value& value : values) value = is_active(value) ? gradient_of[value.id()].total() : Value();
     return values;
   };
   const auto accumulate = [&](Value value, Value share) {
     if (!share || !is_active(value)) return;
     expect(share.type() == value.type(), "a gradient of {} came out as {}", value.type(), share.type());
-    Value& total = gradient_of[value.id()];
-    total = total ? total + share : share;
+    gradient_of[value.id()].add(share);
   };
 
   std::ranges::for_each(wrt, activate);

@@ -31,6 +31,25 @@ Case update(const Op& op, std::size_t tensors, std::size_t scalars) {
   return {shapes, [&op](const Values& in) { return apply(op, in).node().results(); }, 0.5, 1};
 }
 
+/// With a product, a gather and element-wise work on what all trips share, and a loop within the loop.
+Case recurrence(bool reverse, double count) {
+  return {{{1, 3}, {3, 1, 3}, {3, 3}},
+          [=](const Values& in) {
+            Graph& graph = in[0].graph();
+            const Trips trips{3, reverse, count < 0 ? Value() : graph.full({DType::Int64, {}}, count)};
+            const Trip end =
+                scan(graph, {{in[0]}, {in[1], indices(in[0], {3, 1}, {2, 0, 2})}}, trips, [&](const Trip& at) {
+                  const Value h = tanh(matmul(at.carried[0], in[2]) + at.stacked[0]) * take(in[2], at.stacked[1], 0);
+                  const Trip inner =
+                      scan(graph, {{h}}, {2}, [&](const Trip& again) { return Trip{{sin(again.carried[0]) * in[0]}}; });
+                  return Trip{inner.carried, {h}};
+                });
+            return Values{end.carried[0], end.stacked[0]};
+          },
+          -1,
+          1};
+}
+
 std::vector<Case> cases() {
   const Window strided{{2, 3}, {2, 1}, {1, 2}, {1, 0}, {0, 2}};
   const Window plain{{2}, {1}, {2}, {3}, {0}};
@@ -80,6 +99,16 @@ std::vector<Case> cases() {
        }},
       {{{1, 3, 4, 4}, {2, 2, 2, 3}}, [=](const Values& in) { return Values{conv(in[0], in[1], strided, 2)}; }},
       {{{2, 4, 2}, {3, 2, 2}}, [=](const Values& in) { return Values{conv(in[0], in[1], plain, 1)}; }},
+      {{{3}}, [](const Values& in) { return Values{surrogate(detach(sin(in[0])), sin(in[0]))}; }},
+      {{{6, 2}},
+       [](const Values& in) {
+         const auto rows = [&](std::int64_t start, std::int64_t size) { return slice_axis(in[0], 0, start, size); };
+         return Values{rows(4, 1), rows(0, 2), rows(1, 3), rows(2, 1), slice_axis(in[0], 1, 1, 1)};
+       }},
+      recurrence(false, -1),
+      recurrence(true, -1),
+      recurrence(true, 2),
+      recurrence(false, 0),
       update(op::SgdUpdate, 3, update::Sgd::kScalars),
       update(op::AdamUpdate, 4, update::Adam::kScalars)};
   for (const Op* op :

@@ -23,6 +23,22 @@ TEST(TextForm, RefusesEveryTruncationOrReadsAValidGraph) {
   EXPECT_GT(refused, std::ssize(kGraph) * 9 / 10);
 }
 
+TEST(TextForm, ReadsLoopsBack) {
+  const Example example(random_tensors({{3, 2}}), [](const Values& in) {
+    Graph& graph = in[0].graph();
+    return scan(graph, {{}, in}, {3},
+                [&](const Trip& row) {
+                  return Trip{{}, scan(graph, {{}, row.stacked}, {2}, [](const Trip& at) {
+                                    return Trip{{}, {require(at.stacked[0], at.stacked[0] < 9, "{}; }")}};
+                                  }).stacked};
+                })
+        .stacked;
+  });
+  Graph graph = example.graph;
+  graph.tidy();
+  EXPECT_TRUE(are_close(evaluate(parse_graph(to_text(graph)), example.feeds), {example.feeds.at("0")}, 0));
+}
+
 TEST(TextForm, NamesTheLineAtFault) {
   EXPECT_ERROR(parse_graph("%0 = full value=1.0 dtype=int32 shape=[]\n%1 = exp %0"),
                "line 2: exp is not defined for int32");

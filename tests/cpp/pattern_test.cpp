@@ -53,6 +53,14 @@ std::multimap<std::string, Formula> formulas() {
       {"SinkBroadcasts", one([](In in) { return in[0] * exp(broadcast(in[2], {2, 3, 4}) + 1); })},
       {"TransposeInProducts",
        one([](In in) { return transpose(matmul(in[0], transpose(in[1], {0, 2, 1})), {1, 0, 2}); })},
+      {"PruneLoops", one([](In in) {
+         return scan(in[0].graph(), {{in[2], -in[2], in[2]}, {in[0], in[1]}}, {2},
+                     [](const Trip& at) {
+                       return Trip{{exp(at.carried[0]), at.carried[2], at.carried[1] + 1},
+                                   {at.stacked[0], at.stacked[1] * at.carried[1]}};
+                     })
+             .stacked[1];
+       })},
       {"LowerCosh", one([](In in) { return cosh(in[0]); })},
       {"LowerDivGradient", [](In in) { return slope_of([](Value a, Value b) { return a / b; }, in); }},
       {"LowerComposites", one([](In in) { return softmax(in[0], 1); })},

@@ -63,6 +63,18 @@ def assert_close(found, expected, rtol=1e-4, atol=1e-5):
     np.testing.assert_allclose(found.astype(np.float64), expected.astype(np.float64), rtol, atol)
 
 
+def assert_gradients_match_differences(model, feeds, wrt, of="y", **options):
+    """Along a random direction for each of `wrt`, which are float64 feeds."""
+    forward = ig.InferenceSession(model, threads=1)
+    weights = normal(*forward.run([of], feeds)[0].shape, seed=2, dtype=np.float64)
+    differentiated = ig.grad(model, of=of, wrt=wrt, grad_output="weights")
+    gradients = run(differentiated, feeds | {"weights": weights}, [f"{name}.grad" for name in wrt], **options)
+    for name, gradient in zip(wrt, gradients, strict=True):
+        direction = normal(*gradient.shape, seed=3, dtype=np.float64)
+        ahead, behind = (forward.run([of], feeds | {name: feeds[name] + h * direction})[0] for h in (1e-6, -1e-6))
+        assert_close(np.sum(gradient * direction), np.sum((ahead - behind) * weights) / 2e-6, 1e-5, 1e-7)
+
+
 def assert_same_arrays(found, expected):
     assert found.keys() == expected.keys()
     for name, array in expected.items():

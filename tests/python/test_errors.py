@@ -76,8 +76,8 @@ def test_all_unknown_operators_are_listed_at_once():
 @pytest.mark.parametrize(
     ("graph", "dtype"),
     [
-        ("(string[2] x) => (bool[2] y) { y = Equal(x, x) }", "string"),
-        ("(float[2] x) => (int4[2] y) { y = Cast<to = 22>(x) }", "int4"),
+        ("(complex64[2] x) => (complex64[2] y) { y = Identity(x) }", "complex64"),
+        ("(float[2] x) => (complex128[2] y) { y = Cast<to = 15>(x) }", "complex128"),
     ],
 )
 def test_an_unsupported_element_type_is_refused_at_load(graph, dtype):

@@ -63,7 +63,12 @@ Value split_to_sequence(const Call& call) {
 Value concatenated_items(const Call& call) {
   const Values& all = items(call[0]);
   expect(!all.empty(), "the sequence is empty");
-  return call.flag("new_axis") ? stacked(all, call.axis(all[0].rank() + 1)) : concat(all, call.axis(all[0].rank()));
+  if (call.flag("new_axis")) return stacked(all, call.axis(all[0].rank() + 1));
+  const std::int64_t axis = call.axis(all[0].rank());
+  if (!whole_of(all)) return concat(all, axis);
+  Shape shape = all[0].shape();
+  shape[axis] *= std::ssize(all);
+  return reshape(stacked(all, axis), shape);
 }
 
 Values mapped(const Call& call) {
