@@ -163,7 +163,7 @@ Tensor surviving_boxes(const Tensors& in, bool is_centred) {
     const std::span scores = in[1].values<float>().subspan(line * shape[2], shape[2]);
     Ints candidates = range(shape[2]);
     std::erase_if(candidates, [&](std::int64_t i) { return scores[i] <= threshold || std::isnan(scores[i]); });
-    std::ranges::stable_sort(candidates, std::greater(), [&](std::int64_t i) { return scores[i]; });
+    std::ranges::sort(candidates, {}, [&](std::int64_t i) { return std::pair(-scores[i], i); });
     std::vector<Box> kept;
     for (const std::int64_t i : candidates) {
       if (std::ssize(kept) >= most) break;

@@ -86,7 +86,10 @@ Tensors equal_rows(const Tensor& rows, bool sorted) {
   const std::int64_t width = count == 0 ? 0 : rows.size() / count;
   const auto row = [&](std::int64_t i) { return std::span(keys).subspan(i * width, width); };
   Ints order = range(count);
-  std::ranges::stable_sort(order, std::ranges::lexicographical_compare, row);
+  std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+    const auto [left, right] = std::ranges::mismatch(row(a), row(b));
+    return left == row(a).end() ? a < b : *left < *right;
+  });
 
   Ints firsts;
   Ints groups(count);
