@@ -6,13 +6,13 @@ if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "zlib is missing. Install it: on Debian and Ubuntu, the package zlib1g-dev.")
 endif()
 
-# Unpacks a release from GitHub into the build tree, and sets `result` to its folder.
+# Unpacks a release or a commit from GitHub into the build tree, and sets `result` to its folder.
 function(download_release result repository tag package)
   string(MAKE_C_IDENTIFIER "${repository}-${tag}" name)
   set(folder ${CMAKE_BINARY_DIR}/downloads/${name})
   if(NOT EXISTS ${folder})
     message(STATUS "Downloading ${repository} ${tag}, since the system lacks ${package} or has too old a one")
-    execute_process(COMMAND ${CMAKE_COMMAND} -DURL=https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+    execute_process(COMMAND ${CMAKE_COMMAND} -DURL=https://github.com/${repository}/archive/${tag}.tar.gz
                             -DFILE=${folder}.tar.gz -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/download.cmake
                     RESULT_VARIABLE failed)
     if(failed)
@@ -42,6 +42,7 @@ header_library(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protoz
 header_library(fmt fmt/args.h libfmt-dev fmtlib/fmt 10.2.1 include)
 header_library(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.4.2 include)
 header_library(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.3 single_include)
+header_library(stb stb/stb_image.h libstb-dev nothings/stb f58f558c120e9b32c217290b80bad1a0729fbb2c "")
 
 if(INTAGLIO_TESTS)
   find_package(GTest)

@@ -32,6 +32,7 @@ for group in "$@"; do
       like libfmt-dev has_header fmt/core.h
       like libcli11-dev has_header CLI/CLI.hpp
       like nlohmann-json3-dev has_header nlohmann/json.hpp
+      like libstb-dev has_header stb/stb_image.h
       ;;
     test)
       need python3-venv has_python
