@@ -1,6 +1,8 @@
 #include "train/losses.h"
 
+#include "import/ops/lookup.h"
 #include "ir/op.h"
+#include "train/logits.h"
 
 namespace intaglio {
 namespace {
@@ -20,24 +22,22 @@ Value shaped_like(const Loss& loss, Value target, const Shape& wanted, Value pre
   return reshape(target, wanted);
 }
 
-/// A model that ends in a softmax has squashed its logits once already.
-Value logits_behind(Value scores, std::int64_t axis) {
-  Value maker = scores;
-  while (maker.is(op::Copy) || maker.is(op::Barrier)) maker = maker.node()[0];
-  const bool is_squashed =
-      (maker.is(op::Softmax) || maker.is(op::LogSoftmax)) && maker.node().attributes.integer("axis") == axis;
-  if (!is_squashed) return scores;
-  // Through the log, a gradient that is asked of the probabilities stays right.
-  for (Value link = scores; !link.same(maker); link = link.node()[0]) {
-    if (link.is(op::Barrier)) return maker.is(op::Softmax) ? log(scores) : scores;
+/// The columns that labels name. Integers are columns already, unless the model's classes are integers too.
+Value columns_of(const Loss& loss, Value labels, Value classes) {
+  if (!is_integer(labels.dtype()) && !(classes && classes.dtype() == labels.dtype())) {
+    fail<InputError>("the labels {} are {}, but they must be integers", quote(loss.target), labels.dtype());
   }
-  return maker.node()[0];
+  if (is_integer(labels.dtype())) labels = cast(labels, DType::Int64);
+  if (!classes || classes.dtype() != labels.dtype()) return labels;
+  const auto look_up = [](const Tensors& in) { return Tensors{Vocabulary(in[1]).positions(in[0])}; };
+  const Value columns = on_host({"look up", {{DType::Int64, labels.shape()}}, look_up}, {labels, classes})[0];
+  const Value ignored = labels.graph().constant(Tensor::scalar(loss.settings.integer("ignore_index")));
+  const Value found = is_integer(labels.dtype()) ? select(equal(labels, ignored), ignored, columns) : columns;
+  return require(found, equal(found, ignored) | (found < static_cast<double>(classes.size())),
+                 text("{} has a label that is no class of {}", quote(loss.target), quote(loss.prediction)));
 }
 
 Objective cross_entropy_loss(const Loss& loss, Value scores, Value target) {
-  if (!is_integer(target.dtype())) {
-    fail<InputError>("the labels {} are {}, but they must be integers", quote(loss.target), target.dtype());
-  }
   const std::int64_t last = scores.rank() - 1;
   const std::int64_t given = loss.settings.integer("axis");
   if (given < -scores.rank() || given > last) {
@@ -45,7 +45,7 @@ Objective cross_entropy_loss(const Loss& loss, Value scores, Value target) {
   }
   const std::int64_t axis = given < 0 ? given + scores.rank() : given;
   Value logits = move_axis(logits_behind(scores, axis), axis, last);
-  Value labels = shaped_like(loss, cast(target, DType::Int64), between(logits.shape(), 0, last), scores);
+  Value labels = shaped_like(loss, target, between(logits.shape(), 0, last), scores);
   if (loss.settings.integer("shift") != 0) {
     if (last == 0 || labels.shape().back() < 2) {
       fail<InputError>("shift needs at least two positions, but {} is {}", quote(loss.target), target.shape());
@@ -97,6 +97,8 @@ Loss losses::MeanSquaredError(std::string prediction, std::string target) {
 }
 
 Objective build_loss(const Loss& loss, Value prediction, Value target) {
+  const Value classes = prediction.dtype() == DType::Maps ? items(prediction)[0] : Value();
+  if (classes) prediction = items(prediction)[1];
   if (!is_float(prediction.dtype())) {
     fail<OptionError>("the loss needs {} to be floating-point, not {}", quote(loss.prediction), prediction.dtype());
   }
@@ -104,7 +106,7 @@ Objective build_loss(const Loss& loss, Value prediction, Value target) {
     fail<InputError>("{} is {}, so there is nothing to take a loss of", quote(loss.prediction), prediction.shape());
   }
   switch (loss.kind) {
-    case Loss::Kind::CrossEntropy: return cross_entropy_loss(loss, prediction, target);
+    case Loss::Kind::CrossEntropy: return cross_entropy_loss(loss, prediction, columns_of(loss, target, classes));
     case Loss::Kind::MeanSquaredError: return squared_error_loss(loss, prediction, target);
     default: return {sum_all(widen(prediction))};
   }

@@ -14,6 +14,8 @@ struct Usage {
   bool reaches_loss = false;
   bool reaches_loss_as_data = false;
   bool is_statistic = false;
+  /// Whether every use subtracts something from it.
+  bool is_minuend = true;
 };
 
 /// Narrow integers do if they are quantised, which is if no Cast made them.
@@ -54,6 +56,7 @@ std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss
       usage.reaches_loss |= passed.reaches_loss;
       usage.reaches_loss_as_data |= passed.reaches_loss_as_data && role == Role::Data;
       usage.is_statistic |= passed.is_statistic || role == Role::Statistic;
+      usage.is_minuend &= i == 0 && operation.op->name == "Sub";
     }
   }
   return usages;
@@ -87,6 +90,7 @@ std::string_view why_constant(const Tensor& tensor, const Usage& usage, std::opt
   if (!usage.reaches_loss_as_data) return "it configures an operator";
   if (is_parameter) return *is_parameter ? "" : "the exporter recorded that it is no parameter";
   if (tensor.shape().empty()) return "it is a rank-0 scalar";
+  if (usage.is_minuend && tensor.size() == 1 && real_at(tensor, 0) == 1) return "it is the 1 of 1 - p";
   return is_mask(tensor) ? "it is a mask" : "";
 }
 
