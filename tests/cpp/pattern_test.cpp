@@ -38,6 +38,7 @@ std::multimap<std::string, Formula> formulas() {
        })},
       {"MultiplyByReciprocal", one([](In in) { return in[0] / 3; })},
       {"RecogniseExpm1", one([](In in) { return (exp(in[0]) - 1) * (exp(in[1]) + -1); })},
+      {"RecogniseLogSoftmax", one([](In in) { return in[0] - log(sum(exp(in[0]), {1})); })},
       {"PoolBeforeRelu", one([](In in) { return max_pool(relu(in[0]), {{2}, {1}, {1}, {1}, {0}}).y; })},
       {"PoolBeforeRelu",
        [](In in) {
