@@ -144,7 +144,12 @@ const Op op::Softmax({
           const Value weights = exp(below_peak(node[0], axis_of(node)));
           return Values{weights * (1 / sum(weights, axis_of(node)))};
         },
-    .derivative = [](const Backward& d) { return d.y * (d.g - sum(d.g * d.y, axis_of(d.node))); },
+    .derivative =
+        [](const Backward& d) {
+          // A row that is masked throughout is NaN. Attention replaces it by zeros, so it must send back zeros too.
+          const Value y = select(equal(d.y, d.y), d.y, 0);
+          return y * (d.g - sum(d.g * y, axis_of(d.node)));
+        },
 });
 
 const Op op::LogSoftmax({

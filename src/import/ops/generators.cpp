@@ -40,8 +40,10 @@ Value range_of(const Call& call) {
                                                     : limit.item<float>() - start.item<float>()
                                               : static_cast<double>(integer_at(limit, 0) - integer_at(start, 0));
   const auto count = convert<std::int64_t>(std::max(std::ceil(span / delta.item<double>()), 0.0));
-  const auto wide = [&](const Tensor& scalar) { return widen(call.graph().constant(scalar.reshape({}))); };
-  return cast(iota(call.graph(), wide(start).dtype(), {count}, 0) * wide(delta) + wide(start), start.dtype());
+  const auto wide = [&](std::size_t input) {  // floats stay in the graph, for their gradient
+    return widen(reshape(is_float(start.dtype()) ? call[input] : call.graph().constant(call.known(input)), {}));
+  };
+  return cast(iota(call.graph(), wide(0).dtype(), {count}, 0) * wide(2) + wide(0), start.dtype());
 }
 
 /// How far each element of a matrix, or of a stack of them, lies to the right of the diagonal.
