@@ -25,12 +25,18 @@ $(VENV)/installed: tests/requirements.txt
 	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
 	@touch $@
 
+# ONNX's two sets of tests from PyTorch, out of the last release that has them.
+$(VENV)/onnx-pytorch: | $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --only-binary onnx --upgrade --target $@.wheel onnx==1.23.2
+	mv $@.wheel/onnx/backend/test/data $@
+	rm -rf $@.wheel
+
 build-tests: $(VENV)/installed
 	@scripts/require.sh build test
 	$(CONFIGURE) -DINTAGLIO_TESTS=ON -DINTAGLIO_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
 	cmake --build $(BUILD) -j $(JOBS)
 
-test: build-tests
+test: build-tests $(VENV)/onnx-pytorch
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	PATH="$(CURDIR)/$(BUILD):$$PATH" PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/python -m pytest
 
