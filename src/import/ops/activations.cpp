@@ -53,8 +53,8 @@ Values dropout(const Call& call) {
                                                     : 0.5;
   expect(ratio >= 0 && ratio < 1, "the ratio is {}, but it must be at least 0 and below 1", ratio);
   const Value keep = ratio == 0 ? call.graph().full({DType::Bool, x.shape()}, 1) : call.random(x.shape()) >= ratio;
-  return {ratio == 0 ? copy(x) : select(keep, x * (1 / (1 - ratio)), 0),
-          call.opset() < 10 ? cast(keep, x.dtype()) : keep};
+  const auto scaled = [&] { return cast(widen(x) * (1 / (1 - ratio)), x.dtype()); };
+  return {ratio == 0 ? copy(x) : select(keep, scaled(), 0), call.opset() < 10 ? cast(keep, x.dtype()) : keep};
 }
 
 }  // namespace
@@ -118,7 +118,9 @@ void add_activations(OperatorRegistry& ops) {
           {.inputs = {{"data", kFloats}}, .attributes = {{"is_test", 0}, {"ratio", 0.5}}, .outputs = 2}, dropout);
   ops.add("Dropout", since(7), {.inputs = {{"data", kFloats}}, .attributes = {{"ratio", 0.5}}, .outputs = 2}, dropout);
   ops.add("Dropout", since(12),
-          {.inputs = {{"data", kFloats}, optional_setting("ratio", kFloats), optional_setting("training_mode", kBool)},
+          {.inputs = {{"data", kFloats | kSmallFloats},
+                      optional_setting("ratio", kFloats | kSmallFloats),
+                      optional_setting("training_mode", kBool)},
            .attributes = {allowed("seed", 0)},
            .outputs = 2},
           dropout);

@@ -104,8 +104,11 @@ void add_functions(OperatorRegistry& ops) {
       {"Sin", 7, &op::Sin},   {"Cos", 7, &op::Cos},      {"Tan", 7, &op::Tan},      {"Asin", 7, &op::Asin},
       {"Acos", 7, &op::Acos}, {"Atan", 7, &op::Atan},    {"Sinh", 9, &op::Sinh},    {"Cosh", 9, &op::Cosh},
       {"Tanh", 1, &op::Tanh}, {"Asinh", 9, &op::Asinh},  {"Acosh", 9, &op::Acosh},  {"Atanh", 9, &op::Atanh},
-      {"Erf", 9, &op::Erf}};
+      {"Erf", 13, &op::Erf}};
   for (const auto& [name, version, op] : functions) ops.add(name, since(version), real, just(*op));
+  ops.add("Erf", since(9), {.inputs = {{"input", kNumbers}}}, [](const Call& call) {
+    return is_float(call[0].dtype()) ? erf(call[0]) : cast(erf(cast(call[0], DType::Float64)), call[0].dtype());
+  });
   ops.add("Reciprocal", since(1), real, [](const Call& call) { return 1 / call[0]; });
   ops.add("Neg", since(1), {.inputs = {{"X", kFloats | kSigned}}}, just(op::Neg));
   ops.add("Abs", since(1), {.inputs = {{"X", kNumbers}}}, just(op::Abs));

@@ -108,11 +108,15 @@ Reals known_reals(const Call& call, std::size_t input) {
   return call[input] ? call.known(input).to_vector<double>() : Reals();
 }
 
+Reals scales_of(const Call& call) {
+  if (call.has("height_scale")) return {1, 1, call.real("height_scale"), call.real("width_scale")};
+  return call.has("scales") ? call.reals("scales") : known_reals(call, call.opset() < 11 ? 1 : 2);
+}
+
 std::vector<AxisResize> planned_axes(const Call& call, bool crops) {
   const Shape& shape = call[0].shape();
   const Ints axes = call.has("axes") ? axes_within(call.ints("axes"), call[0].rank()) : range(call[0].rank());
-  const Reals scales =
-      call.has("scales") ? call.attributes().reals("scales") : known_reals(call, call.opset() < 11 ? 1 : 2);
+  const Reals scales = scales_of(call);
   const Ints sizes = call.known_ints(3).value_or(Ints());
   const Reals roi = crops ? known_reals(call, 1) : Reals();
   expect(
@@ -182,6 +186,9 @@ void add_resizing(OperatorRegistry& ops) {
   const TypeSet scales = one_of(DType::Float32);
   const Definition by_scales{{x, setting("scales", scales)},
                              resize_attributes("asymmetric", "floor", allowed("axes", Ints()))};
+  Definition by_two_scales{{x}, resize_attributes("asymmetric", "floor", required("height_scale", 0.0))};
+  by_two_scales.attributes.push_back(required("width_scale", 0.0));
+  ops.add("Upsample", since(1), by_two_scales, resized);
   ops.add("Upsample", since(7), {{x}, resize_attributes("asymmetric", "floor", required("scales", Reals()))}, resized);
   ops.add("Upsample", since(9), by_scales, resized);
   ops.add("Resize", since(10), by_scales, resized);
