@@ -100,7 +100,7 @@ def test_one_session_follows_shapes_that_depend_on_the_data():
         assert_close(dx, 2 * np.maximum(x, 0))
 
 
-@pytest.mark.parametrize("x", [np.float32([[0, np.nan], [-0.0, 1e-40]]), integers(0, 2, 2, 3, 4) > 0, np.zeros((2, 0))])
+@pytest.mark.parametrize("x", [np.float32([[0, np.nan], [-0.0, 1e-40]]), integers(0, 2, 2, 1, 4) > 0, np.zeros((2, 0))])
 def test_non_zero(x):
     Node("NonZero", x).assert_gives(np.array(np.nonzero(x)))
 

@@ -56,10 +56,10 @@ Ints true_positions(const Tensor& x) {
 Tensors nonzero_coordinates(const Tensors& in) {
   const Shape& shape = in[0].shape();
   const Ints positions = true_positions(in[0]);
-  const Ints strides = Layout::dense(shape).strides;
   Ints coordinates;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const std::int64_t position : positions) coordinates.push_back(position / strides[axis] % shape[axis]);
+  for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    const std::int64_t stride = element_count(Shape(shape.begin() + axis + 1, shape.end()));
+    for (const std::int64_t position : positions) coordinates.push_back(position / stride % shape[axis]);
   }
   return {Tensor({std::ssize(shape), std::ssize(positions)}, coordinates)};
 }
