@@ -6,7 +6,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 WORKLOADS ?= mlp cnn catenary
 
-.PHONY: all demo build-tests test bench format clean
+.PHONY: all demo build-tests test test-models bench format clean
 
 all:
 	@scripts/require.sh build
@@ -44,6 +44,11 @@ $(PEERS)/installed: benchmarks/requirements.txt
 	@scripts/require.sh build test
 	benchmarks/install-peers.sh $(PEERS)
 	@touch $@
+
+# PyTorch exports and records in its own environment, so the library is built for one Python only.
+test-models: build-tests $(PEERS)/installed
+	folder=$$($(PEERS)/bin/python tests/models/record.py) && \
+	  PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/python -m pytest tests/models --models="$$folder"
 
 bench: $(PEERS)/installed
 	@scripts/require.sh build
