@@ -124,8 +124,9 @@ class Regex::Parser {
   /// Takes as many digits as there are, up to `most`.
   std::optional<std::uint32_t> number(int base, std::size_t most = 8) {
     std::uint32_t value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most, rest_.size()), value, base);
-    rest_.remove_prefix(end - rest_.data());
+    const std::string_view digits = rest_.substr(0, most);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
+    rest_.remove_prefix(end - digits.data());
     return error == std::errc() ? std::optional(value) : std::nullopt;
   }
 

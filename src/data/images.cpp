@@ -88,7 +88,8 @@ class PnmReader {
       drop(rest_.find_first_of("\n\r"));
     }
     int value = -1;
-    drop(std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), value).ptr - rest_.data());
+    const std::string_view digits = rest_.substr(0, most_digits);
+    drop(std::from_chars(digits.data(), digits.data() + digits.size(), value).ptr - digits.data());
     return value;
   }
   int sample(std::int64_t column, std::int64_t white) {
@@ -169,10 +170,12 @@ std::optional<Tensor> decode_jpeg(std::span<const stbi_uc> bytes) {
 
 std::optional<Tensor> decode_image(std::string_view content) {
   refuse_other_formats(content);
-  if (content.size() > 2 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6')
+  if (content.size() > 2 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6') {
     return PnmReader(content).read();
-  if (content.size() > INT_MAX)
+  }
+  if (content.size() > INT_MAX) {
     fail<InputError>("the image has {} bytes, which is past the limit of 2 GB", content.size());
+  }
   const auto* bytes = reinterpret_cast<const stbi_uc*>(content.data());
   const auto size = static_cast<int>(content.size());
   int width = 0;

@@ -108,6 +108,8 @@ Objective Trainer::trace_loss(Trace& trace, Importer& importer, std::int64_t row
                                                                             : detach(importer.value(loss.target));
   if (const std::int64_t fed = rows > 0 ? trace.feeds().begin()->second.shape()[0] : 0; rows < fed) {
     // Rows that only fill up the batch do not count.
+    const Value keys = prediction.dtype() == DType::Maps ? items(prediction)[0] : Value();
+    if (keys) prediction = items(prediction)[1];
     for (Value* value : {&prediction, &target}) {
       if (value->rank() == 0 || value->shape()[0] != fed) {
         fail<InputError>(
@@ -117,6 +119,7 @@ Objective Trainer::trace_loss(Trace& trace, Importer& importer, std::int64_t row
       }
       *value = slice_axis(*value, 0, 0, rows);
     }
+    if (keys) prediction = maps(keys, prediction);
   }
   return build_loss(loss, prediction, target);
 }

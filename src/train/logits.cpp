@@ -87,8 +87,9 @@ bool is_first_rows(Value x) {
 }  // namespace
 
 Value logits_behind(Value scores, std::int64_t axis) {
-  if (axis > 0 && is_first_rows(scores))
+  if (axis > 0 && is_first_rows(scores)) {
     return slice_axis(logits_behind(scores.node()[0], axis), 0, 0, scores.shape()[0]);
+  }
   if (const Value z = logit_of(scores)) {
     // Two sigmoids are those of -z and z, which are the softmax of their halves.
     if (z.shape()[axis] > 2) return z;

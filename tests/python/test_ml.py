@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from skl2onnx import to_onnx
+from skl2onnx.common.data_types import FloatTensorType
 from sklearn import linear_model, preprocessing
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -222,6 +223,19 @@ def test_a_linear_regression_trains_to_the_optimum(tmp_path):
     trainer.save(tmp_path / "trained.onnx")
     (found,) = run_in_onnxruntime(onnx.load(tmp_path / "trained.onnx"), {"X": X})
     assert_close(found, pipeline.fit(X, y).predict(X), atol=1e-4)
+
+
+def test_fit_fills_up_batches_of_a_fixed_size():
+    data, types = {"X": X, "y": labels(["a", "b", "c"])}, [("X", FloatTensorType([16, 4]))]
+    estimator = linear_model.LogisticRegression(C=0.01).fit(X, data["y"])
+    trainer = trainer_for(
+        to_onnx(estimator, initial_types=types), loss=ig.losses.CrossEntropy("output_probability", "y")
+    )
+    before = trainer.evaluate(data)
+    assert_close(before["loss"], log_loss(data["y"], estimator.predict_proba(X)))
+    assert_close(before["accuracy"], estimator.score(X, data["y"]))
+    trainer.fit(data, batch_size=16, epochs=3)
+    assert trainer.evaluate(data)["loss"] < before["loss"]
 
 
 def test_a_label_must_be_one_of_the_classes():

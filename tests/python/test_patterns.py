@@ -18,6 +18,7 @@ SITES = {
     "SimplifyAlgebra": "a = Neg(x)  b = Neg(a)  y = Mul(b, one)",
     "MultiplyByReciprocal": "y = Div(x, three)",
     "RecogniseExpm1": "a = Exp(x)  y = Sub(a, one)",
+    "RecogniseLogSoftmax": "a = Exp(x)  b = ReduceSum(a, last)  c = Log(b)  y = Sub(x, c)",
     "PoolBeforeRelu": "a = Conv(x, k)  b = Relu(a)  y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)",
     "MergeViews": "a = Transpose<perm = [1, 2, 0, 3]>(x)  y = Transpose<perm = [0, 3, 1, 2]>(a)",
     "SinkTransposes": "a = Transpose(x)  b = Sin(a)  y = Transpose(b)",
@@ -29,7 +30,13 @@ SITES = {
 def model_with(nodes):
     graph = f"(float[2,3,4,4] x) => (float[] y) {{ {nodes} }}"
     return parse(
-        graph, w=normal(4), k=normal(2, 3, 1, 1), one=np.float32(1), three=np.float32(3), larger=[5, 2, 3, 4, 4]
+        graph,
+        w=normal(4),
+        k=normal(2, 3, 1, 1),
+        one=np.float32(1),
+        three=np.float32(3),
+        larger=[5, 2, 3, 4, 4],
+        last=[-1],
     )
 
 
