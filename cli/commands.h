@@ -30,11 +30,25 @@ struct TrainArguments {
   bool quiet = false;
 };
 
+struct BenchArguments {
+  Names shapes;
+  double seconds = 2;
+  std::size_t rows = 25;
+  std::string trace;
+};
+
 void train(const CommonArguments& common, const TrainArguments& arguments);
 void run(const CommonArguments& common, const Names& fetch);
+/// With a loss it times training steps, and otherwise inference.
+void bench(CommonArguments common, const TrainArguments& training, const BenchArguments& arguments);
 void list_patterns(bool json);
 
 /// Each argument is NAME=FILE, an archive of named arrays, or a bare array for a model with one input.
 TensorMap load_data(const Names& arguments, const Model& model);
+/// Each argument is NAME=SIZE,SIZE,... for an input of the model.
+std::map<std::string, Shape> parse_shapes(const Names& arguments, const Model& model);
+
+TrainingOptions training_options(const CommonArguments& common, const TrainArguments& arguments, const Model& model,
+                                 const TensorMap& data);
 
 }  // namespace intaglio::cli

@@ -37,9 +37,9 @@ void add_common(CLI::App& command, CommonArguments& common) {
   command.add_flag("--json", common.json, "Print the results as JSON");
 }
 
-void add_training(CLI::App& command, TrainArguments& train) {
-  add_list(command, "--validation", train.validation, "Data to evaluate after each epoch, given as for --data");
-  command.add_option("--loss", train.loss, "cross-entropy, mse, or the name of a tensor to minimise")->required();
+/// The flags that shape one step.
+void add_step(CLI::App& command, TrainArguments& train) {
+  command.add_option("--loss", train.loss, "cross-entropy, mse, or the name of a tensor to minimise");
   command.add_option("--prediction", train.prediction,
                      "The tensor that the loss judges; by default the model's only output");
   command.add_option("--target", train.target, "The name of the target; by default the data that no input claims");
@@ -53,16 +53,22 @@ void add_training(CLI::App& command, TrainArguments& train) {
   add_setting("--lr", "lr", "The learning rate; 0.001 by default");
   add_setting("--momentum", "momentum", "For sgd; 0 by default");
   add_setting("--weight-decay", "weight_decay", "0.01 for adamw and 0 for sgd by default");
+  add_list(command, "--trainable", train.trainable, "Train only the weights that match a glob; repeatable");
+  add_list(command, "--freeze", train.freeze, "Do not train the weights that match a glob; repeatable");
+  command.add_flag("--training-mode", train.training_mode, "Switch every BatchNormalization and Dropout to training");
+  command.add_flag("--no-untie", train.no_untie, "Keep uniform initializers shared among their uses");
+}
+
+void add_training(CLI::App& command, TrainArguments& train) {
+  add_step(command, train);
+  command.get_option("--loss")->required();
+  add_list(command, "--validation", train.validation, "Data to evaluate after each epoch, given as for --data");
   command.add_option("--epochs", train.epochs, "Passes over the data")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   command.add_option("--batch-size", train.batch_size, "By default the size that the model declares, or 32")
       ->check(CLI::PositiveNumber);
-  add_list(command, "--trainable", train.trainable, "Train only the weights that match a glob; repeatable");
-  add_list(command, "--freeze", train.freeze, "Do not train the weights that match a glob; repeatable");
-  command.add_flag("--training-mode", train.training_mode, "Switch every BatchNormalization and Dropout to training");
   command.add_flag("--no-shuffle", train.no_shuffle, "Take the examples in their own order");
-  command.add_flag("--no-untie", train.no_untie, "Keep uniform initializers shared among their uses");
   command.add_flag("-q,--quiet", train.quiet, "Show no progress");
 }
 
@@ -72,6 +78,7 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(1);
   CommonArguments common;
   TrainArguments training;
+  BenchArguments timing;
   Names fetch;
 
   CLI::App& train_command = *app.add_subcommand("train", "Train a model, and save it for inference");
@@ -85,6 +92,15 @@ int dispatch(int argc, char** argv) {
   add_list(run_command, "--fetch", fetch, "A tensor to return in place of the model's outputs; repeatable");
   run_command.add_option("-o,--output", common.output, "An .npz file to write, or an .npy file for one result");
 
+  CLI::App& bench_command =
+      *app.add_subcommand("bench", "Time inference, or with --loss a training step, kernel by kernel");
+  add_common(bench_command, common);
+  add_step(bench_command, training);
+  add_list(bench_command, "--shape", timing.shapes, "NAME=SIZE,SIZE,... for an input that is made up; repeatable");
+  bench_command.add_option("--seconds", timing.seconds, "How long to go on calling")->capture_default_str();
+  bench_command.add_option("--rows", timing.rows, "The most rows of the table")->capture_default_str();
+  bench_command.add_option("--trace", timing.trace, "A JSON file to write, which Perfetto opens");
+
   app.add_subcommand("patterns", "List the named rewrites")->add_flag("--json", common.json, "Print the list as JSON");
 
   try {
@@ -96,6 +112,8 @@ int dispatch(int argc, char** argv) {
     train(common, training);
   } else if (run_command.parsed()) {
     run(common, fetch);
+  } else if (bench_command.parsed()) {
+    bench(common, training, timing);
   } else {
     list_patterns(common.json);
   }

@@ -66,26 +66,31 @@ TensorMap needed_data(TensorMap data, const Model& model, const std::string& tar
 
 }  // namespace
 
+TrainingOptions training_options(const CommonArguments& common, const TrainArguments& arguments, const Model& model,
+                                 const TensorMap& data) {
+  Optimizer optimizer = arguments.optimizer == "sgd" ? optim::SGD() : optim::AdamW();
+  for (const auto& [setting, value] : arguments.settings) optimizer.set(setting, value);
+  const SessionOptions& session = common.session;
+  return {.loss = loss_for(arguments, model, data),
+          .optimizer = optimizer,
+          .trainable = arguments.trainable.empty() ? std::nullopt : std::optional(arguments.trainable),
+          .freeze = arguments.freeze,
+          .training_mode = arguments.training_mode ? std::optional(true) : std::nullopt,
+          .untie = !arguments.no_untie,
+          .device = session.device,
+          .threads = session.threads,
+          .patterns = session.patterns,
+          .seed = session.seed,
+          .profile = session.profile};
+}
+
 void train(const CommonArguments& common, const TrainArguments& arguments) {
   const Model model = load(common.model);
   const TensorMap data = needed_data(load_data(common.data, model), model, arguments.target);
-  Optimizer optimizer = arguments.optimizer == "sgd" ? optim::SGD() : optim::AdamW();
-  for (const auto& [setting, value] : arguments.settings) optimizer.set(setting, value);
-
   ProgressBar bar;
-  const SessionOptions& session = common.session;
-  TrainingSession trainer(model,
-                          {.loss = loss_for(arguments, model, data),
-                           .optimizer = optimizer,
-                           .trainable = arguments.trainable.empty() ? std::nullopt : std::optional(arguments.trainable),
-                           .freeze = arguments.freeze,
-                           .training_mode = arguments.training_mode ? std::optional(true) : std::nullopt,
-                           .untie = !arguments.no_untie,
-                           .on_notice = [&](const std::string& notice) { bar.print_line("intaglio: " + notice); },
-                           .device = session.device,
-                           .threads = session.threads,
-                           .patterns = session.patterns,
-                           .seed = session.seed});
+  TrainingOptions training = training_options(common, arguments, model, data);
+  training.on_notice = [&](const std::string& notice) { bar.print_line("intaglio: " + notice); };
+  TrainingSession trainer(model, training);
   std::ignore = AtomicFile(common.output);  // a file that cannot be written is better refused before training
 
   FitOptions options{.batch_size = arguments.batch_size,

@@ -7,6 +7,7 @@
 
 #include "intaglio/model.h"
 #include "intaglio/patterns.h"
+#include "intaglio/profile.h"
 
 namespace intaglio {
 
@@ -19,7 +20,12 @@ struct SessionOptions {
   std::uint64_t seed = 0;
   /// By the name of a node or of its output. The default is 10; at 0 or below, the node overwrites no input.
   std::map<std::string, double> in_place_priority;
+  /// Whether to time each kernel, for the report.
+  bool profile = false;
 };
+
+/// Takes about half a second.
+Ceilings measure_ceilings(const SessionOptions& options = {});
 
 /// The program that a session ran last.
 struct Report {
@@ -42,6 +48,8 @@ struct Report {
   std::int64_t compilations = 0;
   /// "AVX-512", "AVX2", "NEON", "portable" or "reference".
   std::string target;
+  /// With the option `profile`, the kernels of the last call, in their order.
+  std::vector<KernelProfile> profile;
 };
 
 /// One operator that models may use.

@@ -30,6 +30,7 @@ struct TrainingOptions {
   Patterns patterns;
   std::uint64_t seed = 0;
   std::map<std::string, double> in_place_priority;
+  bool profile = false;
 };
 
 using Metrics = std::map<std::string, double>;

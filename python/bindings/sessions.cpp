@@ -19,6 +19,18 @@ nb::dict to_dict(const Report& report) {
   fields["compile_seconds"] = report.compile_seconds;
   fields["compilations"] = report.compilations;
   fields["target"] = report.target;
+  nb::list profile;
+  for (const KernelProfile& kernel : report.profile) {
+    nb::dict row;
+    row["name"] = kernel.name;
+    row["nodes"] = kernel.nodes;
+    row["start_seconds"] = kernel.start_seconds;
+    row["seconds"] = kernel.seconds;
+    row["flops"] = kernel.flops;
+    row["bytes"] = kernel.bytes;
+    profile.append(row);
+  }
+  fields["profile"] = profile;
   return fields;
 }
 
@@ -39,8 +51,8 @@ void bind_inference(nb::module_& module) {
   });
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def("__init__", [](SessionOptions* self, const std::string& device, int threads, const std::string& level,
-                          const Switches& switches, std::uint64_t seed, const Priorities& priorities) {
-        new (self) SessionOptions{device, threads, {level, switches}, seed, priorities};
+                          const Switches& switches, std::uint64_t seed, const Priorities& priorities, bool profile) {
+        new (self) SessionOptions{device, threads, {level, switches}, seed, priorities, profile};
       });
   nb::class_<InferenceSession>(module, "InferenceSession")
       .def(nb::init<const Model&, const SessionOptions&>(), nb::call_guard<nb::gil_scoped_release>())
@@ -98,7 +110,8 @@ void create_trainer(TrainingSession* self, const Model& model, const SessionOpti
                                 session.threads,
                                 session.patterns,
                                 session.seed,
-                                session.in_place_priority};
+                                session.in_place_priority,
+                                session.profile};
   without_gil([&] { new (self) TrainingSession(model, options); });
 }
 

@@ -71,6 +71,7 @@ class SessionOptions:
         switches: dict[str, bool],
         seed: int,
         priorities: dict[str, float],
+        profile: bool,
         /,
     ) -> None: ...
 

@@ -48,7 +48,12 @@ def operators() -> list[Operator]:
 
 
 def session_options(
-    device: str, threads: int | None, patterns: Patterns, seed: int, in_place_priority: Mapping[str, float] | None
+    device: str,
+    threads: int | None,
+    patterns: Patterns,
+    seed: int,
+    in_place_priority: Mapping[str, float] | None,
+    profile: bool,
 ) -> _core.SessionOptions:
     if not isinstance(patterns, str | Mapping):
         raise ArgumentError(f"patterns must be a level or map names to True or False, not {patterns!r}")
@@ -62,6 +67,7 @@ def session_options(
         {string("a pattern's name", name): flag(name, on) for name, on in switches.items()},
         integer("seed", seed, 0, 2**64 - 1),
         {name: number("in_place_priority", priority) for name, priority in (in_place_priority or {}).items()},
+        flag("profile", profile),
     )
 
 
@@ -82,8 +88,9 @@ class InferenceSession:
         patterns: Patterns = "default",
         seed: int = 0,
         in_place_priority: Mapping[str, float] | None = None,
+        profile: bool = False,
     ) -> None:
-        options = session_options(device, threads, patterns, seed, in_place_priority)
+        options = session_options(device, threads, patterns, seed, in_place_priority, profile)
         self._native = _core.InferenceSession(native_model(model), options)
         self._feeds = FeedReader(self._native.get_inputs())
 

@@ -54,6 +54,7 @@ class TrainingSession:
         patterns: Patterns = "default",
         seed: int = 0,
         in_place_priority: Mapping[str, float] | None = None,
+        profile: bool = False,
     ) -> None:
         if not isinstance(loss, Loss | str):
             raise ArgumentError(f"loss must be one of intaglio.losses or the name of a tensor, not {loss!r}")
@@ -64,7 +65,7 @@ class TrainingSession:
         self._feeds = FeedReader(native.inputs())
         self._native = _core.TrainingSession(
             native,
-            session_options(device, threads, patterns, seed, in_place_priority),
+            session_options(device, threads, patterns, seed, in_place_priority, profile),
             _core.Loss(loss) if isinstance(loss, str) else loss._native,
             optimizer._native,
             strings("anchors", anchors or []),

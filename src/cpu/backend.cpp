@@ -1,5 +1,7 @@
 #include "cpu/backend.h"
 
+#include <chrono>
+
 #include "cpu/kernel.h"
 #include "ir/op.h"
 
@@ -59,6 +61,14 @@ const KernelKind& kind_of(const Node& node) {
   return *kind;
 }
 
+void run_timed(const std::vector<Kernel>& kernels, const Frame& frame) {
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    kernels[i].run(frame);
+    frame.seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+}
+
 class Program final : public Executable {
  public:
   Program(const Plan& plan, const Machine& machine, ThreadPool& pool)
@@ -66,9 +76,7 @@ class Program final : public Executable {
 
   std::size_t scratch_bytes() const override { return kernel_.scratch_bytes; }
 
-  void run(std::span<std::byte* const> buffers, std::byte* scratch, Tensors& kept) const override {
-    kernel_.run({buffers, scratch, pool_, kept});
-  }
+  void run(const Invocation& in) const override { kernel_.run({in.buffers, in.scratch, pool_, in.kept, in.seconds}); }
 
  private:
   Kernel kernel_;
@@ -80,6 +88,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const Machine& machine) : machine_(machine), pool_(machine.threads) {}
 
   std::string_view target() const override { return name_of(machine_.target); }
+  Ceilings measure_ceilings() const override { return cpu::measure_ceilings(machine_, pool_); }
   bool has_kernel(const Node& node) const override { return find_kind(node) != nullptr; }
   bool takes_strides(const Node& node) const override { return kind_of(node).takes_strides; }
 
@@ -104,11 +113,15 @@ Kernel compile_plan(const Plan& plan, const Machine& machine) {
   std::vector<Kernel> kernels;
   std::size_t scratch_bytes = 0;
   for (const Step& step : plan.steps) {
-    if (std::ranges::all_of(step.outputs, is_empty)) continue;
+    if (std::ranges::all_of(step.outputs, is_empty)) {
+      kernels.push_back({[](const Frame&) {}});
+      continue;
+    }
     kernels.push_back(step.node ? kind_of(*step.node).compile(step, machine) : compile_region(step, machine));
     scratch_bytes = std::max(scratch_bytes, kernels.back().scratch_bytes);
   }
   return {[kernels = std::move(kernels)](const Frame& frame) {
+            if (!frame.seconds.empty()) return run_timed(kernels, frame);
             for (const Kernel& kernel : kernels) kernel.run(frame);
           },
           scratch_bytes};

@@ -6,7 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "cpu/target.h"
-#include "plan/plan.h"
+#include "plan/backend.h"
 
 namespace intaglio::cpu {
 
@@ -27,6 +27,8 @@ struct Frame {
   ThreadPool& pool;
   /// Lives until the call ends.
   Tensors& kept;
+  /// As in an Invocation.
+  std::span<double> seconds;
 
   template <class T = std::byte>
   T* at(Address address) const {
@@ -53,6 +55,8 @@ void for_stretches(ThreadPool& pool, std::int64_t items, std::int64_t grain, con
 
 /// Elements of light work that are worth a task.
 inline constexpr std::int64_t kGrain = 1 << 14;
+
+Ceilings measure_ceilings(const Machine& machine, ThreadPool& pool);
 
 /// All the steps of a plan, one after the other.
 Kernel compile_plan(const Plan& plan, const Machine& machine);

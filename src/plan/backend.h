@@ -5,9 +5,21 @@
 #include <span>
 #include <string_view>
 
+#include "intaglio/profile.h"
 #include "plan/plan.h"
 
 namespace intaglio {
+
+/// What a run is given.
+struct Invocation {
+  /// The address of each of the plan's buffers.
+  std::span<std::byte* const> buffers;
+  std::byte* scratch;
+  /// Gains the owners of the strings that the run makes.
+  Tensors& kept;
+  /// Unless it is empty, it gets the time of each step.
+  std::span<double> seconds;
+};
 
 /// A compiled plan. It is immutable and holds no addresses, so any number of calls can run it at once.
 class Executable {
@@ -19,9 +31,7 @@ class Executable {
 
   /// The kernels' working memory, which holds nothing from one kernel to the next.
   virtual std::size_t scratch_bytes() const = 0;
-  /// `buffers` has the address of each of the plan's buffers. `kept` gains the owners of the strings that the run
-  /// makes.
-  virtual void run(std::span<std::byte* const> buffers, std::byte* scratch, Tensors& kept) const = 0;
+  virtual void run(const Invocation& invocation) const = 0;
 };
 
 class Backend {
@@ -32,6 +42,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string_view target() const = 0;
+  virtual Ceilings measure_ceilings() const = 0;
   /// Asked of composites and products. Every back end runs all other primitives.
   virtual bool has_kernel(const Node& node) const = 0;
   /// Whether the node's kernel reads operands with any strides. Regions always do.

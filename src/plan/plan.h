@@ -59,6 +59,8 @@ struct Step {
   std::vector<Access> outputs;
   /// For a loop. Its feeds and results are named by their numbers.
   std::shared_ptr<const Plan> body;
+  /// Of its nodes.
+  std::vector<const Origin*> origins;
 
   /// Whether it can fail. State is written only after all such steps.
   bool is_check() const;

@@ -122,6 +122,7 @@ void build_steps(Plan& plan, const std::vector<Location>& locations,
   plan.steps.reserve(groups.size());
   for (const auto& group : groups) {
     plan.steps.push_back(is_fusable(*group.front()) ? builder.region_step(group) : builder.kernel_step(*group.front()));
+    for (const Node* node : group) plan.steps.back().origins.push_back(node->origin.get());
   }
   for (const auto& [name, value] : plan.graph.outputs) {
     Buffer& buffer = plan.buffers[builder.buffer(value)];

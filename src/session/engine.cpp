@@ -120,13 +120,22 @@ struct Engine::Call {
   std::string key;
   std::shared_ptr<Stage> first, latest;
   Clock::time_point compile_start;
+  std::vector<KernelProfile> profile;
 
   const TensorMap& feeds() const { return more_feeds ? *more_feeds : fed; }
   TensorMap& own_feeds() { return more_feeds ? *more_feeds : more_feeds.emplace(fed); }
 
+  void run(const Stage& stage, Tensors& results) {
+    stage.program->run(feeds(), results, workspace);
+    for (std::size_t i = 0; const KernelProfile& kernel : stage.program->report().profile) {
+      const double start = profile.empty() ? 0 : profile.back().start_seconds + profile.back().seconds;
+      profile.push_back({kernel.name, kernel.nodes, start, workspace.seconds[i++], kernel.flops, kernel.bytes});
+    }
+  }
+
   void pass_cut(const std::shared_ptr<Stage>& stage) {
     Tensors results = allocated(stage->program->result_types());
-    stage->program->run(feeds(), results, workspace);
+    run(*stage, results);
     for (const std::string& name : stage->dropped) own_feeds().erase(name);
     for (const std::string& name : stage->saved | std::views::reverse) {
       own_feeds()[name] = std::move(results.back());
@@ -150,12 +159,19 @@ struct Engine::Call {
   }
 };
 
+Ceilings measure_ceilings(const SessionOptions& options) {
+  const std::unique_ptr<Backend> backend = backend_for(options);
+  if (!backend) fail<OptionError>("the reference evaluator has no kernels to time");
+  return backend->measure_ceilings();
+}
+
 Engine::Engine(const Model& model, const SessionOptions& options)
     : model_(with_own_data(model)),
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
       backend_(backend_for(options)),
-      seed_(options.seed) {
+      seed_(options.seed),
+      profiles_(options.profile) {
   for (const Blueprint::NamedTensor& tensor : blueprint_.tensors()) {
     if (tensor.initializer) initializers[tensor.name] = *tensor.initializer;
   }
@@ -188,13 +204,14 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
     }
   }
   if (results.empty()) results = allocated(stage->program->result_types());
-  stage->program->run(call.feeds(), results, call.workspace);
+  call.run(*stage, results);
   if (std::ranges::any_of(stage->results, is_container, &Type::dtype)) results = regrouped(results, stage->results);
 
   const std::scoped_lock lock(mutex_);
   if (const auto used = std::ranges::find(cache_, stage, &Entry::last); used != cache_.end())
     cache_.splice(cache_.begin(), cache_, used);
   last_ = std::move(stage);
+  last_profile_ = std::move(call.profile);
 }
 
 std::shared_ptr<Engine::Stage> Engine::next_stage(const Call& call) {
@@ -256,7 +273,7 @@ std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
 
 std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
   auto stage = std::make_shared<Stage>();
-  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get());
+  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), profiles_);
   stage->previous = call.latest;
   stage->cuts_before = std::ssize(call.outcomes);
   stage->compile_seconds = std::chrono::duration<double>(Clock::now() - call.compile_start).count();
@@ -300,6 +317,7 @@ Report Engine::report() const {
   Report report =
       last_ ? last_->program->report() : Report{.target = std::string(backend_ ? backend_->target() : "reference")};
   report.compile_seconds = last_ ? last_->compile_seconds : 0;
+  report.profile = last_profile_;
   report.cuts = last_ ? last_->cuts_before : 0;
   report.compilations = compilations_;
   return report;

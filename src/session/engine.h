@@ -68,12 +68,14 @@ class Engine {
   PatternSet patterns_;
   std::unique_ptr<Backend> backend_;
   std::uint64_t seed_;
+  bool profiles_;
 
   mutable std::mutex mutex_;
   /// The most recently used first.
   std::list<Entry> cache_;
   std::list<Workspace> idle_workspaces_;
   std::shared_ptr<const Stage> last_;
+  std::vector<KernelProfile> last_profile_;
   std::int64_t compilations_ = 0;
 };
 

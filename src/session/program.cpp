@@ -4,6 +4,7 @@
 #include "import/importer.h"
 #include "ir/evaluate.h"
 #include "session/pipeline.h"
+#include "session/profile.h"
 #include "transforms/autodiff.h"
 
 namespace intaglio {
@@ -37,7 +38,8 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
 
 }  // namespace
 
-Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend) : state_(state) {
+Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend, bool profile)
+    : state_(state) {
   // Results go by their place, since one tensor may be asked for twice.
   for (Graph::Output& output : graph.outputs) {
     output.name = std::to_string(result_types_.size());
@@ -56,6 +58,8 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
   executable_ = backend->compile(plan);
   bind(plan);
   describe(plan, hits, report_);
+  for (const Step& step : profile ? std::span(plan.steps) : std::span<const Step>())
+    report_.profile.push_back(describe(step));
   report_.target = backend->target();
   report_.scratch_bytes = static_cast<std::int64_t>(executable_->scratch_bytes());
 }
@@ -99,7 +103,8 @@ void Program::run(const TensorMap& feeds, std::span<Tensor> results, Workspace& 
     workspace.buffers.push_back(static_cast<std::byte*>(const_cast<void*>(address(binding))));
   }
   workspace.kept.clear();
-  executable_->run(workspace.buffers, workspace.memory.get() + scratch_offset, workspace.kept);
+  workspace.seconds.resize(report_.profile.size());
+  executable_->run({workspace.buffers, workspace.memory.get() + scratch_offset, workspace.kept, workspace.seconds});
   for (Tensor& result : results) {
     if (result.dtype() == DType::String) result = result.clone();  // so that it owns its strings
   }

@@ -16,13 +16,15 @@ struct Workspace {
   /// The owners of the strings that a run has made.
   Tensors kept;
   std::uint64_t random_key = 0;
+  /// The time of each kernel, for a program with a profile.
+  Reals seconds;
 };
 
 /// A graph, compiled for feeds of certain types. It is immutable.
 class Program {
  public:
   /// With no back end, the reference evaluator runs the graph. `state` must outlive the program.
-  Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend);
+  Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend, bool profile = false);
 
   const Types& result_types() const { return result_types_; }
   const Report& report() const { return report_; }

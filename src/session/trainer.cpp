@@ -40,8 +40,8 @@ Model untied_model(const Model& model, bool wanted, Untied& untied) {
 
 Trainer::Trainer(const Model& model, TrainingOptions given)
     : options(std::move(given)),
-      engine(untied_model(model, options.untie, untied),
-             {options.device, options.threads, options.patterns, options.seed, options.in_place_priority}) {
+      engine(untied_model(model, options.untie, untied), {options.device, options.threads, options.patterns,
+                                                          options.seed, options.in_place_priority, options.profile}) {
   if (options.loss.prediction.empty()) fail<OptionError>("training needs a loss");
   located([] { return "loss"; }, [&] { engine.blueprint().at(options.loss.prediction); });
   for (const std::string& anchor : options.anchors) {
