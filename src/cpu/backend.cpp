@@ -2,7 +2,9 @@
 
 #include <chrono>
 
-#include "cpu/kernel.h"
+#include "base/memory.h"
+#include "cpu/convolution.h"
+#include "cpu/prepared.h"
 #include "ir/op.h"
 
 namespace intaglio::cpu {
@@ -17,6 +19,33 @@ bool is_plain_pooling(const Node& node) {
   return is_float32(node) && (size.size() == 1 || size.size() == 2) && element_count(size) <= 256;
 }
 
+bool is_product(const Node& node) { return &base_of(node) == &op::MatMul && is_float32(node) && node[0].size() > 0; }
+bool is_winograd(const Node& node) {
+  return node.attributes.has("groups") && is_float32(node) && suits_winograd(ConvolutionShape(node));
+}
+bool is_by_channel(const Node& node) {
+  return node.attributes.has("groups") && is_float32(node) && is_depthwise(ConvolutionShape(node));
+}
+
+/// Shorter rows are faster side by side, in a region; longer ones would lose accuracy in one running sum.
+bool has_plain_rows(const Node& node) {
+  constexpr std::int64_t kShortest = 16;
+  constexpr std::int64_t kLongest = 1 << 16;
+  const Shape& shape = node.type().shape;
+  const bool is_along_rows =
+      node.is(op::Normalize) ? normalizes_rows(node)
+                             : !node.attributes.has("axis") || node.attributes.integer("axis") == std::ssize(shape) - 1;
+  return is_float32(node) && is_along_rows && shape.back() >= kShortest && shape.back() <= kLongest;
+}
+
+bool any_strides(std::size_t /*input*/, const Layout& /*layout*/) { return true; }
+bool strided_factors(std::size_t input, const Layout& /*layout*/) { return input < 2; }
+bool dense_rows(std::size_t /*input*/, const Layout& layout) {
+  return layout.shape.back() == 1 || layout.strides.back() == 1;
+}
+
+bool over_addend(std::size_t input, std::size_t /*output*/) { return input == 3; }
+bool over_first_two(std::size_t input, std::size_t output) { return input < 2 && output == 0; }
 bool first_over_first(std::size_t input, std::size_t output) { return input == 0 && output == 0; }
 /// The gradient stands between the weight and its moments.
 bool each_over_its_own(std::size_t input, std::size_t output) { return input == (output == 0 ? 0 : output + 1); }
@@ -25,18 +54,34 @@ struct KernelKind {
   const Op* op;
   Kernel (*compile)(const Step&, const Machine&);
   bool (*accepts)(const Node&) = always;
-  bool takes_strides = false;
+  bool (*takes_strides)(std::size_t input, const Layout& layout) = nullptr;
   bool (*may_overwrite)(std::size_t input, std::size_t output) = nullptr;
 };
 
 constexpr std::array kKernelKinds{
-    KernelKind{.op = &op::MatMul, .compile = compile_product, .accepts = is_wide, .takes_strides = true},
-    KernelKind{.op = &op::Pad, .compile = compile_placement, .takes_strides = true},
-    KernelKind{.op = &op::Concat, .compile = compile_placement, .takes_strides = true},
-    KernelKind{.op = &op::OverlapAdd, .compile = compile_placement, .takes_strides = true},
-    KernelKind{.op = &op::Gather, .compile = compile_gather, .takes_strides = true},
-    KernelKind{
-        .op = &op::Scatter, .compile = compile_scatter, .takes_strides = true, .may_overwrite = first_over_first},
+    KernelKind{.op = &op::MatMul, .compile = compile_product, .accepts = is_wide, .takes_strides = any_strides},
+    KernelKind{&op::Fused, compile_product, is_product, strided_factors, over_addend},
+    KernelKind{&op::Fused, compile_winograd, is_winograd, nullptr, over_addend},
+    KernelKind{&op::Conv, compile_winograd, is_winograd},
+    KernelKind{&op::ConvInputGradient, compile_winograd, is_winograd},
+    KernelKind{&op::ConvFilterGradient, compile_winograd, is_winograd},
+    KernelKind{&op::Fused, compile_depthwise, is_by_channel, nullptr, over_addend},
+    KernelKind{&op::Conv, compile_depthwise, is_by_channel},
+    KernelKind{&op::ConvInputGradient, compile_depthwise, is_by_channel},
+    KernelKind{&op::ConvFilterGradient, compile_depthwise, is_by_channel},
+    KernelKind{&op::Softmax, compile_rows, has_plain_rows, dense_rows, first_over_first},
+    KernelKind{&op::MaskedSoftmax, compile_rows, has_plain_rows, dense_rows, over_first_two},
+    KernelKind{&op::SoftmaxGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},
+    KernelKind{&op::Normalize, compile_rows, has_plain_rows, dense_rows, first_over_first},
+    KernelKind{&op::RowNormGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},
+    KernelKind{.op = &op::Pad, .compile = compile_placement, .takes_strides = any_strides},
+    KernelKind{.op = &op::Concat, .compile = compile_placement, .takes_strides = any_strides},
+    KernelKind{.op = &op::OverlapAdd, .compile = compile_placement, .takes_strides = any_strides},
+    KernelKind{.op = &op::Gather, .compile = compile_gather, .takes_strides = any_strides},
+    KernelKind{.op = &op::Scatter,
+               .compile = compile_scatter,
+               .takes_strides = any_strides,
+               .may_overwrite = first_over_first},
     KernelKind{.op = &op::Require, .compile = compile_require, .may_overwrite = first_over_first},
     KernelKind{.op = &op::Random, .compile = compile_random},
     KernelKind{.op = &op::Loop, .compile = compile_loop},
@@ -51,8 +96,10 @@ constexpr std::array kKernelKinds{
 };
 
 const KernelKind* find_kind(const Node& node) {
-  const auto* kind = std::ranges::find(kKernelKinds, node.op, &KernelKind::op);
-  return kind != kKernelKinds.end() && kind->accepts(node) ? kind : nullptr;
+  if (node.op->kind != Kind::Kernel && node.op->kind != Kind::Composite) return nullptr;
+  const auto* kind = std::ranges::find_if(
+      kKernelKinds, [&](const KernelKind& each) { return node.is(*each.op) && each.accepts(node); });
+  return kind == kKernelKinds.end() ? nullptr : kind;
 }
 
 const KernelKind& kind_of(const Node& node) {
@@ -61,18 +108,26 @@ const KernelKind& kind_of(const Node& node) {
   return *kind;
 }
 
-void run_timed(const std::vector<Kernel>& kernels, const Frame& frame) {
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    kernels[i].run(frame);
-    frame.seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+/// Kernels that run one after the other.
+struct Sequence {
+  void operator()(const Frame& frame) const {
+    using Clock = std::chrono::steady_clock;
+    Frame own = frame;
+    for (std::size_t i = 0; i < kernels.size(); own.prepared += kernels[i++].prepared_bytes) {
+      const Clock::time_point start = frame.seconds.empty() ? Clock::time_point() : Clock::now();
+      if (const auto& work = kernels[i].*part) work(own);
+      if (!frame.seconds.empty()) frame.seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
+    }
   }
-}
+
+  std::shared_ptr<const std::vector<Kernel>> owner;
+  std::function<void(const Frame&)> Kernel::* part;
+  const std::vector<Kernel>& kernels = *owner;
+};
 
 class Program final : public Executable {
  public:
-  Program(const Plan& plan, const Machine& machine, ThreadPool& pool)
-      : kernel_(compile_plan(plan, machine)), pool_(pool) {}
+  Program(const Plan& plan, const Machine& machine) : kernel_(compile_plan(plan, machine)), pool_(*machine.pool) {}
 
   std::size_t scratch_bytes() const override { return kernel_.scratch_bytes; }
 
@@ -85,12 +140,21 @@ class Program final : public Executable {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const Machine& machine) : machine_(machine), pool_(machine.threads) {}
+  CpuBackend(int threads, Target target, bool winograd)
+      : pool_(threads), machine_{target, threads, &pool_, &constants_}, winograd_(winograd) {}
 
   std::string_view target() const override { return name_of(machine_.target); }
-  Ceilings measure_ceilings() const override { return cpu::measure_ceilings(machine_, pool_); }
-  bool has_kernel(const Node& node) const override { return find_kind(node) != nullptr; }
-  bool takes_strides(const Node& node) const override { return kind_of(node).takes_strides; }
+  Ceilings measure_ceilings() const override { return cpu::measure_ceilings(machine_); }
+
+  bool has_kernel(const Node& node) const override {
+    const KernelKind* kind = find_kind(node);
+    return kind && (winograd_ || kind->compile != compile_winograd);
+  }
+
+  bool takes_strides(const Node& node, std::size_t input, const Layout& layout) const override {
+    const auto rule = kind_of(node).takes_strides;
+    return is_left_out(node, input) || (rule && rule(input, layout));
+  }
 
   bool may_overwrite(const Node& node, std::size_t input, std::size_t output) const override {
     const auto rule = kind_of(node).may_overwrite;
@@ -98,37 +162,36 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> compile(const Plan& plan) const override {
-    return std::make_unique<Program>(plan, machine_, pool_);
+    return std::make_unique<Program>(plan, machine_);
   }
 
  private:
+  ThreadPool pool_;
+  PreparedConstants constants_;
   Machine machine_;
-  mutable ThreadPool pool_;
+  bool winograd_;
 };
 
 }  // namespace
 
-Kernel compile_plan(const Plan& plan, const Machine& machine) {
+Kernel compile_plan(const Plan& plan, Machine machine) {
+  machine.buffers = plan.buffers;
   const auto is_empty = [](const Access& output) { return element_count(output.layout.shape) == 0; };
-  std::vector<Kernel> kernels;
-  std::size_t scratch_bytes = 0;
+  const auto kernels = std::make_shared<std::vector<Kernel>>();
+  Kernel whole{Sequence{kernels, &Kernel::run}, 0, Sequence{kernels, &Kernel::prepare}};
   for (const Step& step : plan.steps) {
-    if (std::ranges::all_of(step.outputs, is_empty)) {
-      kernels.push_back({[](const Frame&) {}});
-      continue;
-    }
-    kernels.push_back(step.node ? kind_of(*step.node).compile(step, machine) : compile_region(step, machine));
-    scratch_bytes = std::max(scratch_bytes, kernels.back().scratch_bytes);
+    Kernel& kernel = kernels->emplace_back();
+    if (std::ranges::all_of(step.outputs, is_empty)) continue;
+    kernel = step.node ? kind_of(*step.node).compile(step, machine) : compile_region(step, machine);
+    kernel.prepared_bytes = round_up(kernel.prepared_bytes, kAlignment);
+    whole.scratch_bytes = std::max(whole.scratch_bytes, kernel.scratch_bytes);
+    whole.prepared_bytes += kernel.prepared_bytes;
   }
-  return {[kernels = std::move(kernels)](const Frame& frame) {
-            if (!frame.seconds.empty()) return run_timed(kernels, frame);
-            for (const Kernel& kernel : kernels) kernel.run(frame);
-          },
-          scratch_bytes};
+  return whole;
 }
 
-std::unique_ptr<Backend> make_backend(int threads, Target target) {
-  return std::make_unique<CpuBackend>(Machine{target, threads});
+std::unique_ptr<Backend> make_backend(int threads, Target target, bool winograd) {
+  return std::make_unique<CpuBackend>(threads, target, winograd);
 }
 
 }  // namespace intaglio::cpu

@@ -29,6 +29,8 @@ struct Frame {
   Tensors& kept;
   /// As in an Invocation.
   std::span<double> seconds;
+  /// What the kernel's `prepare` has left for it.
+  std::byte* prepared = nullptr;
 
   template <class T = std::byte>
   T* at(Address address) const {
@@ -39,11 +41,23 @@ struct Frame {
 struct Kernel {
   std::function<void(const Frame&)> run;
   std::size_t scratch_bytes = 0;
+  /// In a loop's body, it may have work to do before the first trip.
+  std::function<void(const Frame&)> prepare;
+  std::size_t prepared_bytes = 0;
 };
 
+class PreparedConstants;
+
+/// What kernels are compiled for.
 struct Machine {
   Target target;
   int threads;
+  ThreadPool* pool;
+  PreparedConstants* constants;
+  /// Of the plan.
+  std::span<const Buffer> buffers;
+  /// In a loop's body, the buffers that are the same in every trip.
+  std::vector<int> unchanging;
 };
 
 /// Calls `work(begin, end)` on stretches of at most `grain` items, in parallel.
@@ -56,10 +70,10 @@ void for_stretches(ThreadPool& pool, std::int64_t items, std::int64_t grain, con
 /// Elements of light work that are worth a task.
 inline constexpr std::int64_t kGrain = 1 << 14;
 
-Ceilings measure_ceilings(const Machine& machine, ThreadPool& pool);
+Ceilings measure_ceilings(const Machine& machine);
 
 /// All the steps of a plan, one after the other.
-Kernel compile_plan(const Plan& plan, const Machine& machine);
+Kernel compile_plan(const Plan& plan, Machine machine);
 
 Kernel compile_region(const Step& step, const Machine& machine);
 Kernel compile_product(const Step& step, const Machine& machine);
@@ -72,6 +86,8 @@ Kernel compile_random(const Step& step, const Machine& machine);
 /// For max_pool and its gradient.
 Kernel compile_pooling(const Step& step, const Machine& machine);
 Kernel compile_update(const Step& step, const Machine& machine);
+/// For softmax and normalize along the last axis, and their gradients.
+Kernel compile_rows(const Step& step, const Machine& machine);
 /// For loop and count_trips.
 Kernel compile_loop(const Step& step, const Machine& machine);
 Kernel compile_host(const Step& step, const Machine& machine);

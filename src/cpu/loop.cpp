@@ -8,11 +8,22 @@
 namespace intaglio::cpu {
 namespace {
 
+Kernel compile_body(const Step& step, Machine machine) {
+  const LoopParts loop(*step.node);
+  machine.unchanging.clear();
+  for (int index = 0; const Buffer& buffer : step.body->buffers) {
+    if (buffer.place == Place::Feed && std::stoul(buffer.name) >= loop.carried + loop.stacked)
+      machine.unchanging.push_back(index);
+    ++index;
+  }
+  return compile_plan(*step.body, std::move(machine));
+}
+
 /// The scratch memory holds the table of the body's buffers, a spare for each carried value, the body's arena, and its
 /// kernels' scratch memory.
 class LoopKernel {
  public:
-  LoopKernel(const Step& step, const Machine& machine) : body_(compile_plan(*step.body, machine)) {
+  LoopKernel(const Step& step, const Machine& machine) : body_(compile_body(step, machine)) {
     const LoopParts loop(*step.node);
     const Plan& plan = *step.body;
     is_counting_ = step.node->is(op::CountTrips);
@@ -49,6 +60,7 @@ class LoopKernel {
       }
     }
     buffer_count_ = plan.buffers.size();
+    prepared_ = reserve(body_.prepared_bytes);
     inner_scratch_ = reserve(body_.scratch_bytes);
   }
 
@@ -58,7 +70,7 @@ class LoopKernel {
     const std::span table(reinterpret_cast<std::byte**>(frame.scratch), buffer_count_);
     for (const auto& [index, tensor] : constants_) table[index] = const_cast<std::byte*>(tensor.data());
     for (const auto& [index, offset] : in_scratch_) table[index] = frame.scratch + offset;
-    const Frame inner{table, frame.scratch + inner_scratch_, frame.pool, frame.kept};
+    const Frame inner{table, frame.scratch + inner_scratch_, frame.pool, frame.kept, {}, frame.scratch + prepared_};
     const std::int64_t count =
         std::clamp<std::int64_t>(*frame.at<std::int64_t>(count_), 0, is_counting_ ? INT64_MAX : trips_);
 
@@ -73,6 +85,7 @@ class LoopKernel {
       for (const Slices& each : slices_) {
         table[each.index] = frame.at(each.first) + ((reverse_ ? count - 1 - trip : trip) * each.bytes);
       }
+      if (trip == 0) body_.prepare(inner);
       body_.run(inner);
       goes_on = !is_counting_ || frame.scratch[flag_] != std::byte{0};
     }
@@ -128,7 +141,7 @@ class LoopKernel {
   std::vector<Slices> slices_;
   std::vector<std::pair<std::size_t, Tensor>> constants_;
   std::vector<std::pair<std::size_t, std::size_t>> in_scratch_;
-  std::size_t buffer_count_ = 0, flag_ = 0, inner_scratch_ = 0, scratch_bytes_ = 0;
+  std::size_t buffer_count_ = 0, flag_ = 0, prepared_ = 0, inner_scratch_ = 0, scratch_bytes_ = 0;
 };
 
 }  // namespace

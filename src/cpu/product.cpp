@@ -3,19 +3,34 @@
 
 #include "base/element.h"
 #include "base/memory.h"
+#include "cpu/epilogue.h"
+#include "cpu/prepared.h"
 #include "cpu/product_shape.h"
 
 namespace intaglio::cpu {
 namespace {
 
 // A block of B, depth x columns, stays in the second-level cache while the rows of A pass by it.
-constexpr std::int64_t kBlockDepth = 320;
+constexpr std::int64_t kBlockDepth = 384;
 constexpr std::int64_t kBlockColumns = 256;
 /// A multiple of every tile's height.
 constexpr std::int64_t kBlockRows = 48;
 constexpr std::int64_t kMostTaskRows = 2048;
 constexpr std::int64_t kLeastTaskWork = 1 << 17;
 constexpr std::int64_t kTasksForEachThread = 4;
+
+/// In floats.
+constexpr std::int64_t kFarStride = 128;
+
+template <std::size_t kCount>
+constexpr std::array<std::int64_t, kCount> multiples_of(std::int64_t step) {
+  std::array<std::int64_t, kCount> all{};
+  for (std::size_t i = 1; i < kCount; ++i) all[i] = all[i - 1] + step;
+  return all;
+}
+// The offsets in a packed block of A.
+constexpr auto kPackedRows = multiples_of<kBlockRows>(1);
+constexpr auto kPackedDepth = multiples_of<kBlockDepth>(kBlockRows);
 
 /// An index range, cut into nearly equal pieces.
 struct Cut {
@@ -25,175 +40,222 @@ struct Cut {
 
   std::int64_t begin(std::int64_t i) const { return i * piece; }
   std::int64_t end(std::int64_t i) const { return std::min(total, (i + 1) * piece); }
+  std::int64_t size(std::int64_t i) const { return end(i) - begin(i); }
 
   std::int64_t total = 1, piece = 1, count = 1;
+};
+
+/// Copies B into blocks of panels, in which the kernel reads it in order. The form depends on B alone.
+struct Packer {
+  /// Where a block's columns lie among all of B's.
+  std::int64_t place(std::int64_t batch, std::int64_t block, std::int64_t column) const {
+    return (((batch * blocks.total) + blocks.begin(block)) * round_up(shape.columns.size(), kernels->lanes)) +
+           (column * blocks.size(block));
+  }
+
+  void pack(const Frame& frame, std::int64_t batch, std::int64_t block, std::int64_t first, std::int64_t count,
+            float* panels) const {
+    const float* b = frame.at<float>(shape.addresses[kB]) + shape.batch.offset(kB, batch);
+    std::array<std::int64_t, kBlockDepth> depth_table;
+    std::array<std::int64_t, kBlockColumns> column_table;
+    const Offsets depth =
+        shape.depth.offsets(kB, blocks.begin(block), std::span(depth_table).first(blocks.size(block)));
+    const Offsets columns = shape.columns.offsets(kB, first, std::span(column_table).first(count));
+    for (std::int64_t j = 0; j < count; j += kernels->panel_width) {
+      const std::int64_t width = std::min(kernels->panel_width, count - j);
+      kernels->pack(b, depth, columns.subspan(j, width), panels + (j * std::ssize(depth)),
+                    round_up(width, kernels->lanes));
+    }
+  }
+
+  /// All of it.
+  void operator()(const Frame& frame, float* all) const {
+    const Cut columns(shape.columns.size(), ceil_div(shape.columns.size(), kBlockColumns / 2), kernels->panel_width);
+    frame.pool.for_each(shape.batch.size() * blocks.count * columns.count, [&](std::int64_t task, int) {
+      const std::int64_t block = task % blocks.count;
+      const std::int64_t piece = task / blocks.count % columns.count;
+      const std::int64_t batch = task / blocks.count / columns.count;
+      pack(frame, batch, block, columns.begin(piece), columns.size(piece),
+           all + place(batch, block, columns.begin(piece)));
+    });
+  }
+
+  ProductShape shape;
+  const ProductKernels* kernels;
+  /// Of the depth.
+  Cut blocks;
 };
 
 enum class Packing : std::uint8_t {
   None,    ///< B is used where it lies.
   InTask,  ///< Each task packs the blocks that it needs, just before it needs them.
-  Ahead,   ///< Several tasks need each block, so all of B is packed first.
+  Ahead,   ///< Several tasks or several calls need each block, so all of B is packed first.
 };
 
 class FloatProduct {
  public:
-  FloatProduct(ProductShape shape, const Machine& machine)
-      : shape_(std::move(shape)), kernels_(product_kernels(machine.target)) {
-    const std::int64_t batch = shape_.batch.size();
-    const std::int64_t m = shape_.rows.size();
-    const std::int64_t n = shape_.columns.size();
-    const std::int64_t k = shape_.depth.size();
-    const std::int64_t width = kernels_.panel_width;
-    const double work = static_cast<double>(batch * m * n) * static_cast<double>(k);
-    const std::int64_t most_tasks = machine.threads == 1 ? 1 : kTasksForEachThread * machine.threads;
-    const auto wanted =
-        static_cast<std::int64_t>(std::clamp<double>(work / kLeastTaskWork, 1, static_cast<double>(most_tasks)));
-
-    blocks_ = {k, ceil_div(k, kBlockDepth), 16};
-    rows_ = {m, ceil_div(m, kMostTaskRows), kBlockRows};
-    columns_ = {n, ceil_div(n, kBlockColumns), width};
-    depth_ = {blocks_.count, 1, 1};
-    // Cutting the depth costs a result for each piece, so it is for products with small results, such as a filter's
-    // gradient. Narrower columns cost more passes over A, and more rows a shared copy of B.
-    const auto missing = [&] { return ceil_div(wanted, tasks()); };
-    if (m * n * missing() * 4 <= k * (m + n)) depth_ = {blocks_.count, missing(), 1};
-    if (m <= 4 * n) columns_ = {n, columns_.count * missing(), width};
-    rows_ = {m, rows_.count * missing(), kBlockRows};
-
-    const std::optional<std::int64_t> b_stride = shape_.depth.even_stride(kB);
-    const bool is_usable = b_stride && shape_.columns.even_stride(kB) == 1 && n % kernels_.lanes == 0;
-    const bool needs_no_packing = is_usable && (std::abs(*b_stride) <= width || m <= 16);
-    packing_ = needs_no_packing ? Packing::None : rows_.count > 1 ? Packing::Ahead : Packing::InTask;
+  FloatProduct(const Step& step, const ProductShape& shape, const Machine& machine)
+      : packer_{shape,
+                &product_kernels(machine.target),
+                {shape.depth.size(), ceil_div(shape.depth.size(), kBlockDepth), 16}},
+        epilogue_(step) {
+    const bool is_lasting = PreparedOperand::is_lasting(shape.addresses[kB], machine);
+    cut_into_tasks(machine.threads, is_lasting);
+    const ProductKernels& kernels = *packer_.kernels;
+    const std::optional<std::int64_t> b_stride = shape.depth.even_stride(kB);
+    const bool is_usable = b_stride && shape.columns.even_stride(kB) == 1 && shape.columns.size() % kernels.lanes == 0;
+    const bool needs_no_packing =
+        is_usable && (std::abs(*b_stride) <= kernels.panel_width || (shape.rows.size() <= 16 && !is_lasting));
+    packing_ = needs_no_packing ? Packing::None : rows_.count > 1 || is_lasting ? Packing::Ahead : Packing::InTask;
     b_stride_ = b_stride.value_or(0);
-    packed_columns_ = round_up(n, kernels_.lanes);
-    result_size_ = batch * m * n;
+    // Read where it lies, a transposed A would touch a new cache line, and often the same cache set, at every step.
+    packs_a_ = !shape.is_channelwise && shape.rows.inner_stride(kA) == 1 &&
+               std::abs(shape.depth.inner_stride(kA)) >= kFarStride;
+
+    result_size_ = shape.batch.size() * shape.rows.size() * shape.columns.size();
     parts_size_ = round_up((depth_.count - 1) * result_size_, 16);
-    packed_size_ = packing_ == Packing::Ahead    ? batch * k * packed_columns_
-                   : packing_ == Packing::InTask ? machine.threads * blocks_.piece * columns_.piece
-                                                 : 0;
+    thread_size_ =
+        packer_.blocks.piece * ((packs_a_ ? kBlockRows : 0) + (packing_ == Packing::InTask ? columns_.piece : 0));
+    scratch_bytes_ = (parts_size_ + (machine.threads * thread_size_)) * sizeof(float);
+    if (packing_ != Packing::Ahead) return;
+    packed_ = PreparedOperand(shape.addresses[kB],
+                              concatenated(shape.batch.form(kB), shape.depth.form(kB), shape.columns.form(kB)),
+                              packer_.place(shape.batch.size(), 0, 0), scratch_bytes_, machine, packer_);
   }
 
-  std::size_t scratch_bytes() const { return (parts_size_ + packed_size_) * sizeof(float); }
+  Kernel kernel() const { return packed_.in({*this, scratch_bytes_}); }
 
   void operator()(const Frame& frame) const {
-    if (packing_ == Packing::Ahead) pack_ahead(frame);
-    frame.pool.for_each(tasks(), [&](std::int64_t task, int thread) { run_task(frame, task, thread); });
+    const float* packed = packed_.get(frame);
+    frame.pool.for_each(tasks(), [&](std::int64_t task, int thread) { run_task(frame, packed, task, thread); });
     if (depth_.count == 1) return;
     for_stretches(frame.pool, result_size_, round_up(kGrain / depth_.count, 16),
                   [&](std::int64_t begin, std::int64_t end) {
-                    kernels_.add_parts(parts(frame) + begin, depth_.count - 1, result_size_,
-                                       frame.at<float>(shape_.addresses[kC]) + begin, end - begin);
+                    packer_.kernels->add_parts(parts(frame) + begin, depth_.count - 1, result_size_,
+                                               frame.at<float>(packer_.shape.addresses[kC]) + begin, end - begin);
                   });
   }
 
  private:
-  std::int64_t tasks() const { return shape_.batch.size() * depth_.count * rows_.count * columns_.count; }
-  static float* parts(const Frame& frame) { return reinterpret_cast<float*>(frame.scratch); }
-  float* packed(const Frame& frame) const { return parts(frame) + parts_size_; }
-  std::int64_t depth_of(std::int64_t block) const { return blocks_.end(block) - blocks_.begin(block); }
-
-  const float* operand(const Frame& frame, Side side, std::int64_t batch) const {
-    return frame.at<float>(shape_.addresses[side]) + shape_.batch.offset(side, batch);
-  }
-
-  /// Where a block lies among all of B's.
-  float* packed_ahead(const Frame& frame, std::int64_t batch, std::int64_t block, std::int64_t column) const {
-    return packed(frame) + (((batch * blocks_.total) + blocks_.begin(block)) * packed_columns_) +
-           (column * depth_of(block));
-  }
-
-  /// Packs a block as panels, one after the other.
-  void pack_block(const float* b, std::int64_t block, std::int64_t piece, float* panels) const {
-    std::array<std::int64_t, kBlockDepth> depth_table;
-    std::array<std::int64_t, kBlockColumns> column_table;
-    const Offsets depth = shape_.depth.offsets(kB, blocks_.begin(block), std::span(depth_table).first(depth_of(block)));
-    const std::int64_t count = columns_.end(piece) - columns_.begin(piece);
-    const Offsets columns = shape_.columns.offsets(kB, columns_.begin(piece), std::span(column_table).first(count));
-    for (std::int64_t j = 0; j < count; j += kernels_.panel_width) {
-      const std::int64_t width = std::min(kernels_.panel_width, count - j);
-      kernels_.pack(b, depth, columns.subspan(j, width), panels + (j * std::ssize(depth)),
-                    round_up(width, kernels_.lanes));
-    }
-  }
-
-  void pack_ahead(const Frame& frame) const {
-    frame.pool.for_each(shape_.batch.size() * blocks_.count * columns_.count, [&](std::int64_t task, int) {
-      const std::int64_t piece = task % columns_.count;
-      const std::int64_t block = task / columns_.count % blocks_.count;
-      const std::int64_t batch = task / columns_.count / blocks_.count;
-      pack_block(operand(frame, kB, batch), block, piece, packed_ahead(frame, batch, block, columns_.begin(piece)));
-    });
-  }
-
   struct Task {
     std::int64_t batch, part, rows, columns;
+    /// For a block of A.
+    float* scratch;
   };
 
-  void run_task(const Frame& frame, std::int64_t number, int thread) const {
-    const auto digit = [&](std::int64_t base) { return std::exchange(number, number / base) % base; };
-    Task task{};
+  void cut_into_tasks(int threads, bool is_packed_already) {
+    const ProductShape& shape = packer_.shape;
+    const std::int64_t m = shape.rows.size();
+    const std::int64_t n = shape.columns.size();
+    const std::int64_t k = shape.depth.size();
+    const std::int64_t width = packer_.kernels->panel_width;
+    // With few rows, reading B takes longer than the arithmetic.
+    const double work =
+        static_cast<double>(shape.batch.size() * std::max<std::int64_t>(m, 8) * n) * static_cast<double>(k);
+    const std::int64_t most_tasks = threads == 1 ? 1 : kTasksForEachThread * threads;
+    const auto wanted =
+        static_cast<std::int64_t>(std::clamp<double>(work / kLeastTaskWork, 1, static_cast<double>(most_tasks)));
+
+    rows_ = {m, ceil_div(m, kMostTaskRows), kBlockRows};
+    columns_ = {n, ceil_div(n, kBlockColumns), width};
+    depth_ = {packer_.blocks.count, 1, 1};
+    // Cutting the depth costs a result for each piece, so it is for products with small results, such as a filter's
+    // gradient. Narrower columns cost more passes over A, and more rows a shared copy of B.
+    const auto missing = [&] { return ceil_div(wanted, tasks()); };
+    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && (m > 8 || n < wanted * width))
+      depth_ = {packer_.blocks.count, missing(), 1};
+    if (m <= (is_packed_already ? n : 4 * n)) columns_ = {n, columns_.count * missing(), width};
+    rows_ = {m, rows_.count * missing(), kBlockRows};
+  }
+
+  std::int64_t tasks() const { return packer_.shape.batch.size() * depth_.count * rows_.count * columns_.count; }
+  static float* parts(const Frame& frame) { return reinterpret_cast<float*>(frame.scratch); }
+
+  void run_task(const Frame& frame, const float* packed, std::int64_t number, int thread) const {
+    const auto digit = [&](std::int64_t base) { return base == 1 ? 0 : std::exchange(number, number / base) % base; };
+    Task task{.scratch = parts(frame) + parts_size_ + (thread * thread_size_)};
     task.columns = digit(columns_.count);
     task.rows = digit(rows_.count);
     task.part = digit(depth_.count);
     task.batch = number;
-    const float* b = operand(frame, kB, task.batch);
-    const std::int64_t first_column = columns_.begin(task.columns);
+    const ProductShape& shape = packer_.shape;
+    const std::int64_t first = columns_.begin(task.columns);
     for (std::int64_t block = depth_.begin(task.part); block < depth_.end(task.part); ++block) {
       if (packing_ == Packing::None) {
-        multiply_block(frame, task, block, b + (blocks_.begin(block) * b_stride_) + first_column);
+        multiply_block(frame, task, block,
+                       frame.at<float>(shape.addresses[kB]) + shape.batch.offset(kB, task.batch) +
+                           (packer_.blocks.begin(block) * b_stride_) + first);
       } else if (packing_ == Packing::Ahead) {
-        multiply_block(frame, task, block, packed_ahead(frame, task.batch, block, first_column));
+        multiply_block(frame, task, block, packed + packer_.place(task.batch, block, first));
       } else {
-        float* panels = packed(frame) + (thread * blocks_.piece * columns_.piece);
-        pack_block(b, block, task.columns, panels);
+        float* panels = task.scratch + (packs_a_ ? packer_.blocks.piece * kBlockRows : 0);
+        packer_.pack(frame, task.batch, block, first, columns_.size(task.columns), panels);
         multiply_block(frame, task, block, panels);
       }
     }
   }
 
+  /// The first block of the depth adds the terms, and the last one clamps.
+  Epilogue epilogue_for(const Frame& frame, const Task& task, std::int64_t block, const float* c,
+                        std::int64_t at) const {
+    Epilogue epilogue = epilogue_.in(frame).from(columns_.begin(task.columns), at);
+    if (block != 0) epilogue = {nullptr, block == depth_.begin(task.part) ? nullptr : c, epilogue.low, epilogue.high};
+    return block + 1 == packer_.blocks.count ? epilogue : Epilogue{epilogue.bias, epilogue.addend};
+  }
+
   void multiply_block(const Frame& frame, const Task& task, std::int64_t block, const float* b) const {
+    const ProductShape& shape = packer_.shape;
+    const ProductKernels& kernels = *packer_.kernels;
     std::array<std::int64_t, kBlockDepth> depth_table;
     std::array<std::int64_t, kBlockRows> a_table;
     std::array<std::int64_t, kBlockRows> c_table;
-    const Offsets depth = shape_.depth.offsets(kA, blocks_.begin(block), std::span(depth_table).first(depth_of(block)));
+    const Offsets depth =
+        shape.depth.offsets(kA, packer_.blocks.begin(block), std::span(depth_table).first(packer_.blocks.size(block)));
     const std::int64_t first_column = columns_.begin(task.columns);
-    const std::int64_t columns = columns_.end(task.columns) - first_column;
-    const float* a = operand(frame, kA, task.batch);
+    const std::int64_t columns = columns_.size(task.columns);
+    const float* a = frame.at<float>(shape.addresses[kA]) + shape.batch.offset(kA, task.batch);
+    const std::int64_t at = shape.batch.offset(kC, task.batch) + first_column;
     float* c =
-        (task.part == 0 ? frame.at<float>(shape_.addresses[kC]) : parts(frame) + ((task.part - 1) * result_size_)) +
-        shape_.batch.offset(kC, task.batch) + first_column;
-    const auto multiply = shape_.is_channelwise ? kernels_.multiply_channelwise : kernels_.multiply;
+        (task.part == 0 ? frame.at<float>(shape.addresses[kC]) : parts(frame) + ((task.part - 1) * result_size_)) + at;
+    const Epilogue epilogue = epilogue_for(frame, task, block, c, at);
+    const auto multiply = shape.is_channelwise ? kernels.multiply_channelwise : kernels.multiply;
     const bool is_packed = packing_ != Packing::None;
 
     for (std::int64_t row = rows_.begin(task.rows); row < rows_.end(task.rows); row += kBlockRows) {
       const std::int64_t height = std::min(kBlockRows, rows_.end(task.rows) - row);
-      const Offsets a_rows = shape_.rows.offsets(kA, row, std::span(a_table).first(height));
-      shape_.rows.offsets(kC, row, std::span(c_table).first(height));
-      for (std::int64_t j = 0; j < columns; j += kernels_.panel_width) {
-        const std::int64_t width = std::min(kernels_.panel_width, columns - j);
-        multiply({.a = shape_.is_channelwise ? a + first_column + j : a,
-                  .a_rows = a_rows,
-                  .a_depth = depth,
-                  .b = b + (is_packed ? j * std::ssize(depth) : j),
-                  .b_stride = is_packed ? round_up(width, kernels_.lanes) : b_stride_,
+      const Offsets a_rows = shape.rows.offsets(kA, row, std::span(a_table).first(height));
+      shape.rows.offsets(kC, row, std::span(c_table).first(height));
+      if (packs_a_) kernels.pack(a, depth, a_rows, task.scratch, kBlockRows);
+      for (std::int64_t j = 0; j < columns; j += kernels.panel_width) {
+        const std::int64_t width = std::min(kernels.panel_width, columns - j);
+        const float* panel = b + (is_packed ? j * std::ssize(depth) : j);
+        const bool is_cold = packing_ == Packing::Ahead && row == rows_.begin(task.rows) && j + width < columns;
+        multiply({.a = packs_a_               ? task.scratch
+                       : shape.is_channelwise ? a + first_column + j
+                                              : a,
+                  .a_rows = packs_a_ ? std::span(kPackedRows).first(height) : a_rows,
+                  .a_depth = packs_a_ ? std::span(kPackedDepth).first(depth.size()) : depth,
+                  .b = panel,
+                  .b_stride = is_packed ? round_up(width, kernels.lanes) : b_stride_,
                   .c = c + j,
                   .c_rows = c_table.data(),
                   .columns = width,
-                  .accumulates = block != depth_.begin(task.part)});
+                  .epilogue = epilogue.from(j, j),
+                  .next_b = is_cold ? panel + (width * std::ssize(depth)) : nullptr});
       }
     }
   }
 
-  ProductShape shape_;
-  const ProductKernels& kernels_;
-  Cut blocks_;                  // of the depth
+  Packer packer_;
+  StepEpilogue epilogue_;
   Cut rows_, columns_, depth_;  // into tasks; the depth counts in blocks
   Packing packing_ = Packing::None;
+  PreparedOperand packed_;
+  bool packs_a_ = false;
   std::int64_t b_stride_ = 0;
-  std::int64_t packed_columns_ = 0;
-  std::int64_t result_size_ = 0;
-  std::int64_t parts_size_ = 0;
-  std::int64_t packed_size_ = 0;
+  // In floats.
+  std::int64_t result_size_ = 0, parts_size_ = 0, thread_size_ = 0;
+  std::size_t scratch_bytes_ = 0;
 };
 
 /// For float64 and the integers, which models rarely multiply.
@@ -239,10 +301,7 @@ Kernel compile_product(const Step& step, const Machine& machine) {
       std::fill_n(frame.at(c), bytes, std::byte{0});
     }};
   }
-  if (type.dtype == DType::Float32) {
-    const FloatProduct product(shape, machine);
-    return {product, product.scratch_bytes()};
-  }
+  if (type.dtype == DType::Float32) return FloatProduct(step, shape, machine).kernel();
   return {[run = visit_common_dtype(type.dtype, []<class T>(T) { return &plain_product<T>; }), shape,
            a_depth = all_offsets(shape.depth, kA), b_depth = all_offsets(shape.depth, kB),
            b_columns = all_offsets(shape.columns, kB)](const Frame& frame) {

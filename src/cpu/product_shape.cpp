@@ -12,6 +12,12 @@ void AxisGroup::add(const ProductAxis& axis) {
   }
 }
 
+Ints AxisGroup::form(Side side) const {
+  Ints numbers{std::ssize(axes_)};
+  for (const ProductAxis& axis : axes_) numbers.insert(numbers.end(), {axis.size, axis.strides[side]});
+  return numbers;
+}
+
 std::optional<std::int64_t> AxisGroup::even_stride(Side side) const {
   for (std::size_t i = 1; i < axes_.size(); ++i) {
     if (axes_[i - 1].strides[side] != axes_[i].strides[side] * axes_[i].size) return std::nullopt;

@@ -15,6 +15,10 @@ class AxisGroup {
   void add(const ProductAxis& axis);
 
   std::int64_t size() const { return size_; }
+  /// The sizes and the strides of its axes.
+  Ints form(Side side) const;
+  /// From each index to the next, except where the innermost axis ends.
+  std::int64_t inner_stride(Side side) const { return axes_.empty() ? 1 : axes_.back().strides[side]; }
   /// The stride from each index to the next, if it never varies.
   std::optional<std::int64_t> even_stride(Side side) const;
   /// Fills `offsets` for the indices from `first` on, and returns it.

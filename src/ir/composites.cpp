@@ -1,5 +1,6 @@
 // Functions that stay whole through autodiff, because their own derivative is more accurate or cheaper than that of
 // their decomposition.
+#include "ir/fused.h"
 #include "ir/op.h"
 
 namespace intaglio {
@@ -39,6 +40,23 @@ Value inverse_deviation(const Node& normalize, Value variance) {
   return 1 / sqrt(variance + normalize.attributes.real("epsilon"));
 }
 
+/// The mean and the variance. A large tensor is read only once, for its moments about the mean of a sample. That lies
+/// within a few deviations of the true mean, since the sample is a fair share of the whole, so little cancels.
+std::pair<Value, Value> moments(Value x, const Ints& axes) {
+  constexpr std::int64_t kLeastElements = 1 << 17;
+  constexpr std::int64_t kStep = 13;
+  const auto sampled = std::ranges::find_if(axes, [&](std::int64_t axis) { return x.shape()[axis] > kStep; });
+  if (x.size() < kLeastElements || sampled == axes.end() || *sampled == x.rank() - 1) {
+    const Value average = mean(x, axes);
+    return {average, mean(square(x - average), axes)};
+  }
+  const Value guess =
+      detach(mean(slice_axis(x, *sampled, kStep / 2, (x.shape()[*sampled] + (kStep / 2)) / kStep, kStep), axes));
+  const Value near = x - guess;
+  const Value error = mean(near, axes);
+  return {guess + error, maximum(mean(square(near), axes) - square(error), 0)};
+}
+
 Value normalize_derivative(const Backward& d) {
   const Ints& axes = d.node.attributes.ints("axes");
   const auto count = static_cast<double>(element_count(permuted(d[0].shape(), axes)));
@@ -50,6 +68,9 @@ Value normalize_derivative(const Backward& d) {
   if (d.wrt == 2) return sum_to(factored ? sum(g, axes) : g, d.x.shape());
   if (d.wrt == 1) return sum_to((factored ? sum(g * centred, axes) : g * centred) * inverse, d.x.shape());
 
+  if (normalizes_rows(d.node) && !d.gradients[1] && !d.gradients[2]) {
+    return apply(op::RowNormGradient, {g, d[0], d[1], d.node.result(1), d.node.result(2)}, d.node.attributes);
+  }
   const Value inner = factored ? g : g * d[1];
   const Value slope = sum(inner * centred, axes) * square(inverse) / count;
   Value dx = (inner - sum(inner, axes) / count - centred * slope) * (factored ? inverse * d[1] : inverse);
@@ -144,12 +165,7 @@ const Op op::Softmax({
           const Value weights = exp(below_peak(node[0], axis_of(node)));
           return Values{weights * (1 / sum(weights, axis_of(node)))};
         },
-    .derivative =
-        [](const Backward& d) {
-          // A row that is masked throughout is NaN. Attention replaces it by zeros, so it must send back zeros too.
-          const Value y = select(equal(d.y, d.y), d.y, 0);
-          return y * (d.g - sum(d.g * y, axis_of(d.node)));
-        },
+    .derivative = [](const Backward& d) { return apply(op::SoftmaxGradient, {d.y, d.g}, d.node.attributes); },
 });
 
 const Op op::LogSoftmax({
@@ -214,11 +230,9 @@ const Op op::Normalize({
         },
     .decompose =
         [](const Node& node) {
-          const Ints& axes = node.attributes.ints("axes");
-          const Value average = mean(node[0], axes);
-          const Value centred = node[0] - average;
-          const Value variance = mean(square(centred), axes);
-          return Values{centred * (inverse_deviation(node, variance) * node[1]) + node[2], average, variance};
+          const auto [average, variance] = moments(node[0], node.attributes.ints("axes"));
+          return Values{(node[0] - average) * (inverse_deviation(node, variance) * node[1]) + node[2], average,
+                        variance};
         },
     .derivative = normalize_derivative,
 });

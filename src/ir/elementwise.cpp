@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/fused.h"
 #include "ir/op.h"
 
 namespace intaglio {
@@ -32,6 +33,9 @@ OpFacts unary(const OpFacts& facts) { return elementwise_op(like_operands<1>, fa
 OpFacts binary(const OpFacts& facts) { return elementwise_op(like_operands<2>, facts); }
 
 constexpr auto kSame = [](auto x, auto) { return x; };
+// A NaN wins.
+constexpr auto kGreater = [](auto a, auto b) { return a > b || std::isnan(static_cast<double>(a)) ? a : b; };
+constexpr auto kLesser = [](auto a, auto b) { return a < b || std::isnan(static_cast<double>(a)) ? a : b; };
 
 Wide integer_power(Wide base, Wide exponent) {
   if (exponent < 0) return base == 1 || base == -1 ? integer_power(base, -exponent) : 0;
@@ -71,7 +75,8 @@ const Op op::Round(unary({.name = "round", .real = [](double x, double) { return
     .integer = kSame, .derivative = flat, .cheap = true}));
 const Op op::Relu(unary({.name = "relu", .real = [](double x, double) { return x < 0 ? 0 : x; },
     .integer = [](Wide x, Wide) { return x < 0 ? 0 : x; },
-    .derivative = [](D d) { return select(d.y <= 0, 0, d.g); }, .cheap = true}));
+    // A normalisation's gradient reads its operand anyway, and can compute this one again from that.
+    .derivative = [](D d) { return select((d.x.is(op::Normalize) ? d.x : d.y) <= 0, 0, d.g); }, .cheap = true}));
 const Op op::Sqrt(unary({.name = "sqrt", .real = [](double x, double) { return std::sqrt(x); },
     .derivative = [](D d) { return d.g / (2 * d.y); }}));
 const Op op::Exp(unary({.name = "exp", .real = [](double x, double) { return std::exp(x); },
@@ -127,12 +132,14 @@ const Op op::Pow(binary({.name = "pow", .real = [](double a, double b) { return 
       if (d.wrt == 0) return select(equal(d[1], 0), 0, d.g * (d[1] * pow(d[0], d[1] - 1)));
       return select(equal(d[0], 0) & (d[1] >= 0), 0, d.g * (d.y * log(d[0])));
     }}));
-const Op op::Max(binary({.name = "max", .real = [](double a, double b) { return a > b || std::isnan(a) ? a : b; },
-    .integer = [](Wide a, Wide b) { return a > b ? a : b; },
+const Op op::Max(binary({.name = "max", .real = kGreater, .integer = kGreater,
     .derivative = [](D d) { return share_of(d, d.x < d.other()); }, .cheap = true}));
-const Op op::Min(binary({.name = "min", .real = [](double a, double b) { return a < b || std::isnan(a) ? a : b; },
-    .integer = [](Wide a, Wide b) { return a < b ? a : b; },
+const Op op::Min(binary({.name = "min", .real = kLesser, .integer = kLesser,
     .derivative = [](D d) { return share_of(d, d.x > d.other()); }, .cheap = true}));
+const Op op::AtLeast(binary({.name = "at_least", .real = kGreater, .integer = kGreater,
+    .derivative = [](D d) { return select(d.x <= d.other(), 0, d.g); }, .cheap = true}));
+const Op op::AtMost(binary({.name = "at_most", .real = kLesser, .integer = kLesser,
+    .derivative = [](D d) { return select(d.x >= d.other(), 0, d.g); }, .cheap = true}));
 
 const Op op::BitAnd(binary({.name = "bit_and", .integer = [](Wide a, Wide b) { return a & b; }, .cheap = true}));
 const Op op::BitOr(binary({.name = "bit_or", .integer = [](Wide a, Wide b) { return a | b; }, .cheap = true}));

@@ -11,10 +11,12 @@ namespace intaglio {
 inline constexpr const char* kRemoveDeadCode = "RemoveDeadCode";
 inline constexpr const char* kMergeDuplicates = "MergeDuplicates";
 inline constexpr const char* kFuseElementwise = "FuseElementwise";
+inline constexpr const char* kWinograd = "Winograd";
 inline constexpr const char* kInPlace = "InPlace";
 
 void add_simplifications(PatternRegistry& patterns);
 void add_layout_patterns(PatternRegistry& patterns);
+void add_fusions(PatternRegistry& patterns);
 void add_loop_patterns(PatternRegistry& patterns);
 void add_lowerings(PatternRegistry& patterns);
 

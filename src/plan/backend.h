@@ -45,8 +45,8 @@ class Backend {
   virtual Ceilings measure_ceilings() const = 0;
   /// Asked of composites and products. Every back end runs all other primitives.
   virtual bool has_kernel(const Node& node) const = 0;
-  /// Whether the node's kernel reads operands with any strides. Regions always do.
-  virtual bool takes_strides(const Node& node) const = 0;
+  /// Whether the node's kernel can read an operand with strides that are not dense. Regions always can.
+  virtual bool takes_strides(const Node& node, std::size_t input, const Layout& layout) const = 0;
   /// Whether the node's kernel can write an output over an input.
   virtual bool may_overwrite(const Node& node, std::size_t input, std::size_t output) const = 0;
   /// The result must not outlive the back end.

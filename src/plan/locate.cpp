@@ -49,8 +49,11 @@ void add_copies(Graph& graph, const Backend& backend) {
   for (std::size_t id = 0, count = graph.nodes().size(); id < count; ++id) {
     Node& node = *graph.nodes()[id];
     const bool has_own_kernel = node.op->kind == Kind::Kernel || node.op->kind == Kind::Composite;
-    if ((has_own_kernel && !backend.takes_strides(node)) || !locate(node, locations)) {
-      std::ranges::for_each(node.inputs, make_dense);
+    for (std::size_t i = 0; has_own_kernel && i < node.inputs.size(); ++i) {
+      if (!backend.takes_strides(node, i, locations[node[i].id()].layout)) make_dense(node.inputs[i]);
+    }
+    if (!locate(node, locations)) {
+      make_dense(node.inputs[0]);
       locate(node, locations);
     }
   }

@@ -29,7 +29,8 @@ std::unique_ptr<Backend> backend_for(const SessionOptions& options) {
     fail<OptionError>("there is no device {}. {}", quote(options.device),
                       suggestion(options.device, {"cpu", "reference"}));
   }
-  return cpu::make_backend(options.threads == 0 ? available_cores() : options.threads);
+  return cpu::make_backend(options.threads == 0 ? available_cores() : options.threads, cpu::default_target(),
+                           PatternSet(options.patterns).has(kWinograd));
 }
 
 Model with_own_data(const Model& model) {

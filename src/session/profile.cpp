@@ -1,5 +1,6 @@
 #include "session/profile.h"
 
+#include "ir/fused.h"
 #include "ir/loop.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
@@ -22,9 +23,9 @@ double flops_of(const Step& step) {
     }
   } else if (node.attributes.has("groups")) {
     const Value filter = node.is(op::ConvFilterGradient) ? node.result() : node[1];
-    const Value y = node.is(op::ConvFilterGradient)  ? node[1]
-                    : node.is(op::ConvInputGradient) ? node[0]
-                                                     : node.result();
+    const Value y = node.is(op::ConvFilterGradient)            ? node[1]
+                    : &base_of(node) == &op::ConvInputGradient ? node[0]
+                                                               : node.result();
     flops = 2 * static_cast<double>(y.size()) *
             static_cast<double>(element_count(between(filter.shape(), 1, filter.rank())));
   }
@@ -33,7 +34,7 @@ double flops_of(const Step& step) {
 
 std::string name_of(const Step& step) {
   if (step.node) {
-    std::string name(step.node->op->name);
+    std::string name = text("{}{}", step.node->is(op::Fused) ? "fused " : "", base_of(*step.node).name);
     if (step.node->attributes.has("equation")) name += " " + step.node->attributes.string("equation");
     if (step.body) return text("{} of {} trips", name, LoopParts(*step.node).trips);
     for (std::size_t i = 0; i < std::min<std::size_t>(step.inputs.size(), 2); ++i)

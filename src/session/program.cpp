@@ -22,6 +22,8 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
   };
   for (const Step& step : plan.steps) {
+    if (step.node && step.node->attributes.has("groups") && step.node->attributes.integer("groups") == 1)
+      ++hits[kWinograd];
     if (const auto nodes = std::ranges::count_if(step.region.code, computes); nodes > 1) {
       hits[kFuseElementwise] += nodes - 1;
     }

@@ -1,6 +1,7 @@
 // Checks every derivative rule, and the derivative of each, by finite differences in float64.
 #include <set>
 
+#include "ir/fused.h"
 #include "ir/updates.h"
 #include "support.h"
 #include "transforms/autodiff.h"
@@ -105,6 +106,13 @@ std::vector<Case> cases() {
          const auto rows = [&](std::int64_t start, std::int64_t size) { return slice_axis(in[0], 0, start, size); };
          return Values{rows(4, 1), rows(0, 2), rows(1, 3), rows(2, 1), slice_axis(in[0], 1, 1, 1)};
        }},
+      {{{2, 3}, {2, 3}}, [](const Values& in) { return Values{apply(op::MaskedSoftmax, in, {{"zeroes_nan", 1}})}; }},
+      {{{2, 3}, {3}, {3}}, [](const Values& in) { return Values{normalize(in[0], in[1], in[2], {1}, 0.01).y}; }},
+      {{{2, 3}, {3, 2}, {2}, {2, 2}},
+       [](const Values& in) {
+         return Values{
+             apply(op::Fused, in, {{"of", "matmul"}, {"equation", "mk,kn->mn"}, {"low", -1.0}, {"high", 2.0}})};
+       }},
       recurrence(false, -1),
       recurrence(true, -1),
       recurrence(true, 2),
@@ -116,7 +124,8 @@ std::vector<Case> cases() {
         &op::Tanh, &op::Sigmoid, &op::Erf, &op::Sin, &op::Cos, &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh}) {
     all.push_back(unary(*op));
   }
-  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min}) all.push_back(binary(*op));
+  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost})
+    all.push_back(binary(*op));
   for (const std::int64_t axis : {0, 1}) {  // the scale is constant along one, and varies along the other
     all.push_back({{{4, 3}, {3}, {3}}, [=](const Values& in) {
                      const auto [y, average, variance] = normalize(in[0], in[1], in[2], {axis}, 0.01);
@@ -149,6 +158,7 @@ void check_gradient(const Tensors& inputs, const Formula& formula, std::set<cons
   constexpr double kStep = 1e-6;
   Example value(inputs, [&](const Values& in) { return Values{mixed(formula(in))}; });
   value.graph = differentiate(value.graph);
+  value.graph.tidy();
   for (const auto& node : value.graph.nodes()) covered.insert(node->op);
   Tensors differences;
   for (Tensor input : inputs) {

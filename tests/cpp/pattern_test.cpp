@@ -62,6 +62,22 @@ std::multimap<std::string, Formula> formulas() {
                      })
              .stacked[1];
        })},
+      {"RecogniseMaskedSoftmax", one([](In in) {
+         const Value y = softmax(in[2] + in[0], 2);
+         return select(is_nan(y), 0, y);
+       })},
+      {"ScatterIntoSum", one([](In in) {
+         return in[0] +
+                scatter(full_like(in[0], 0), in[0].graph().constant({{2, 3}, Ints{0, 0, 2, 1, 2, 1}}), in[1], "add");
+       })},
+      {"FuseEpilogues",
+       one([](In in) { return relu(matmul(in[0], transpose(in[1], {0, 2, 1})) + slice_axis(in[2], 0, 0, 3)); })},
+      {"Winograd", one([](In in) {
+         const Value image = reshape(broadcast(reshape(in[0], {24, 1, 1}), {24, 2, 16}), {4, 3, 4, 16});
+         return conv(concat({image, image * 0.5, -image}, 0),
+                     in[0].graph().constant(random_tensor({16, 16, 3, 3}, DType::Float32, -0.05, 0.05)),
+                     {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1);
+       })},
       {"LowerCosh", one([](In in) { return cosh(in[0]); })},
       {"LowerDivGradient", [](In in) { return slope_of([](Value a, Value b) { return a / b; }, in); }},
       {"LowerComposites", one([](In in) { return softmax(in[0], 1); })},
@@ -92,6 +108,7 @@ TEST(Patterns, EachFiresAndKeepsTheResults) {
 TEST(Patterns, EveryIntermediateStaysFetchable) {
   for (const auto& [name, formula] : formulas()) {
     Example example(inputs(), formula);
+    example.graph.tidy();
     for (const auto& node : example.graph.nodes()) example.graph.outputs.push_back({"", node->result()});
     EXPECT_TRUE(are_close(run_compiled(example, {"all"}).results, reference_results(example), 1e-5)) << name;
   }

@@ -37,10 +37,14 @@ Tensors random_tensors(const std::vector<Shape>& shapes, DType dtype) {
   return tensors;
 }
 
-Tensors reference_results(const Example& example) { return evaluate(differentiate(example.graph), example.feeds); }
+Tensors reference_results(const Example& example) {
+  Graph graph = example.graph;
+  graph.tidy();
+  return evaluate(differentiate(std::move(graph)), example.feeds);
+}
 
 Compiled run_compiled(const Example& example, const Patterns& patterns, cpu::Target target, int threads) {
-  const std::unique_ptr<Backend> backend = cpu::make_backend(threads, target);
+  const std::unique_ptr<Backend> backend = cpu::make_backend(threads, target, PatternSet(patterns).has(kWinograd));
   TensorMap state;
   const Program program(example.graph, state, PatternSet(patterns), backend.get());
   Compiled compiled{.report = program.report()};

@@ -50,7 +50,8 @@ BODIES = {
     "a start that the first trip broadcasts": (
         1,
         f"""start = ReduceSum(h0)
-            y = Loop<body = b {HEAD}) {{ on = Identity(go)  row = Gather(x, i)  next = Mul(h, row) }}>(n, yes, start)""",
+            y = Loop<body = b {HEAD}) {{
+                on = Identity(go)  row = Gather(x, i)  next = Mul(h, row) }}>(n, yes, start)""",
     ),
     "a slice that moves with the trip": (
         1,
@@ -62,7 +63,8 @@ BODIES = {
         1,
         f"""y = Loop<body = b {HEAD}) {{
             on = Identity(go)  early = Less(i, two)
-            next = If<then_branch = t () => (double[?] a) {{ far = Add(i, two)  k = Add(far, i)  r = Gather(x, k)  a = Mul(h, r) }},
+            next = If<then_branch = t () => (double[?] a) {{
+                          far = Add(i, two)  k = Add(far, i)  r = Gather(x, k)  a = Mul(h, r) }},
                       else_branch = e () => (double[?] c) {{ c = MatMul(h, w) }}>(early) }}>(n, yes, h0)""",
     ),
     "an untaken branch whose slope is infinite": (

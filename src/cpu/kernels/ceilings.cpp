@@ -43,7 +43,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace intaglio::cpu {
 
-Ceilings measure_ceilings(const Machine& machine, ThreadPool& pool) {
+Ceilings measure_ceilings(const Machine& machine) {
   constexpr std::int64_t kFloats = 1 << 27;
   constexpr int kRounds = 7;
   Tensor memory = Tensor::zeros({DType::Float32, {kFloats}});
@@ -53,8 +53,9 @@ Ceilings measure_ceilings(const Machine& machine, ThreadPool& pool) {
     for (int round = 0; round < kRounds; ++round) {
       std::vector<double> done(machine.threads);
       const auto start = std::chrono::steady_clock::now();
-      pool.for_each(machine.threads,
-                    [&](std::int64_t task, int) { done[task] = work(memory.values<float>().data() + (task * share)); });
+      machine.pool->for_each(machine.threads, [&](std::int64_t task, int) {
+        done[task] = work(memory.values<float>().data() + (task * share));
+      });
       best = std::max(best, done[0] * machine.threads /
                                 std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }

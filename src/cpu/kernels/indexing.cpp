@@ -99,7 +99,7 @@ Kernel compile_scatter(const Step& step, const Machine& machine) {
   const Kernel start = compile_region(copy_step(step.inputs[0], step.outputs[0]), machine);
   return {[run, start, in = Indexing(step), updates = Address(step.inputs[2]), strides = step.inputs[2].layout.strides,
            combine = scatter_combiner(*step.node)](const Frame& frame) {
-            start.run(frame);
+            if (frame.at(in.table) != frame.at(in.result)) start.run(frame);
             run(in, updates, strides, combine, frame);
           },
           start.scratch_bytes};

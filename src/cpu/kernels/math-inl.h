@@ -6,6 +6,7 @@
 #define INTAGLIO_MATH_INL_H
 #endif
 
+#include "cpu/kernels/epilogue.h"
 #include "cpu/kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,6 +30,26 @@ HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn:
 // These let NaN through.
 HWY_INLINE Vector at_most(Vector x, float bound) { return hn::IfThenElse(hn::Gt(x, splat(bound)), splat(bound), x); }
 HWY_INLINE Vector at_least(Vector x, float bound) { return hn::IfThenElse(hn::Lt(x, splat(bound)), splat(bound), x); }
+
+/// Applies an epilogue to vectors of `lanes` sums from one column on, and stores them.
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const Epilogue& epilogue, std::int64_t column, std::int64_t lanes)
+      : epilogue_(epilogue),
+        bias_(epilogue.bias ? load_first(epilogue.bias + column, lanes) : splat(0)),
+        lanes_(lanes) {}
+
+  HWY_INLINE void operator()(Vector sum, float* result, std::int64_t at) const {
+    sum = hn::Add(sum, bias_);
+    if (epilogue_.addend) sum = hn::Add(sum, load_first(epilogue_.addend + at, lanes_));
+    store_first(at_most(at_least(sum, epilogue_.low), epilogue_.high), result + at, lanes_);
+  }
+
+ private:
+  Epilogue epilogue_;
+  Vector bias_;
+  std::int64_t lanes_;
+};
 
 HWY_INLINE Vector power_of_two(IntegerVector exponent) {
   return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(Integers(), 127))));

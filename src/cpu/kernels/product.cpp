@@ -4,7 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/product.cpp"
 #include <hwy/foreach_target.h>
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/math-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -26,6 +26,12 @@ enum class Mode : std::uint8_t { Broadcast, Channelwise, ChannelwiseTail };
 template <Mode kMode, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row) {
   const std::int64_t tail = block.columns - ((kVectors - 1) * kLanes);
+  const float* bias = block.epilogue.bias;
+  const float* addend = block.epilogue.addend;
+  std::array<Vector, kVectors> starts;
+#pragma GCC unroll 4
+  for (int j = 0; j < kVectors; ++j)
+    starts[j] = bias ? load_first(bias + (j * kLanes), j + 1 < kVectors ? kLanes : tail) : splat(0);
   std::array<const float*, kRows> a;
   std::array<std::array<Vector, kVectors>, kRows> sums;
 #pragma GCC unroll 8
@@ -34,18 +40,24 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
     asm("" : "+r"(a[i]));  // or the compiler takes the sum apart again, and redoes it at every step of the depth
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = splat(0);
-      if (j * kLanes % kLine == 0) __builtin_prefetch(block.c + block.c_rows[first_row + i] + (j * kLanes), 1);
+      sums[i][j] = starts[j];
+      if (j * kLanes % kLine != 0) continue;
+      __builtin_prefetch(block.c + block.c_rows[first_row + i] + (j * kLanes), 1);
+      if (addend && addend != block.c) __builtin_prefetch(addend + block.c_rows[first_row + i] + (j * kLanes));
     }
   }
 
   const float* b = block.b;
   const std::int64_t b_stride = block.b_stride;
+  // Each tile fetches one line of each row of the next block. With none, it fetches what it is about to read.
+  const std::int64_t line = first_row / most_rows(kVectors) * kLine;
+  const std::int64_t ahead = block.next_b && line < b_stride ? block.next_b - b + line : 0;
 #pragma GCC unroll 2
   for (const std::int64_t k : block.a_depth) {
     std::array<Vector, kVectors> b_row;
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) b_row[j] = load(b + (j * kLanes));
+    __builtin_prefetch(b + ahead, 0, 2);
     b += b_stride;
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
@@ -59,16 +71,22 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
     }
   }
 
-  const bool accumulates = block.accumulates;
+  const Epilogue bounds = block.epilogue;
+  const bool clamps = bounds.clamps();
+  float* c = block.c;
+  const std::int64_t* c_rows = block.c_rows + first_row;
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
-    float* c = block.c + block.c_rows[first_row + i];
+    const std::int64_t row = c_rows[i];
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      const std::int64_t count = j + 1 < kVectors ? kLanes : tail;
-      if (accumulates) sums[i][j] = hn::Add(sums[i][j], load_first(c + (j * kLanes), count));
-      store_first(sums[i][j], c + (j * kLanes), count);
-    }
+    for (int j = 0; j < kVectors && addend; ++j)
+      sums[i][j] = hn::Add(sums[i][j], load_first(addend + row + (j * kLanes), j + 1 < kVectors ? kLanes : tail));
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors && clamps; ++j)
+      sums[i][j] = math::at_most(math::at_least(sums[i][j], bounds.low), bounds.high);
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j)
+      store_first(sums[i][j], c + row + (j * kLanes), j + 1 < kVectors ? kLanes : tail);
   }
 }
 
@@ -95,6 +113,7 @@ void multiply_channelwise(const ProductBlock& block) {
   rest.a += whole.columns;
   rest.b += whole.columns;
   rest.c += whole.columns;
+  rest.epilogue = block.epilogue.from(whole.columns, whole.columns);
   rest.columns -= whole.columns;
   multiply_panel<Mode::ChannelwiseTail, 1>(rest);
 }
@@ -104,20 +123,28 @@ bool is_run(Offsets offsets) {
          offsets.end();
 }
 
-void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride) {
+/// Fills the first `filled` columns of the panel.
+void pack_stretch(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride,
+                  std::int64_t filled) {
   const std::int64_t width = std::ssize(columns);
   if (is_run(columns)) {
     for (std::int64_t k = 0; k < std::ssize(depth); ++k, panel += stride) {
       const float* ahead = b + depth[std::min(k + kRowsAhead, std::ssize(depth) - 1)] + columns[0];
       for (std::int64_t j = 0; j < width; j += kLine) __builtin_prefetch(ahead + j);
-      for (std::int64_t j = 0; j < stride; j += kLanes) {
-        store(load_first(b + depth[k] + columns[0] + j, width - j), panel + j);
+      for (std::int64_t j = 0; j < filled; j += kLanes) {
+        store(j < width ? load_first(b + depth[k] + columns[0] + j, width - j) : splat(0), panel + j);
       }
     }
     return;
   }
-  for (std::int64_t k = 0; width < stride && k < std::ssize(depth); ++k) {
-    store(splat(0), panel + ((k + 1) * stride) - kLanes);
+  // A few long runs, such as the rows of an image's patch.
+  if (width > kLine && stride % kLine == 0 && is_run(columns.first(kLine))) {
+    for (std::int64_t j = 0; j < width; j += kLine)
+      pack_stretch(b, depth, columns.subspan(j, std::min(kLine, width - j)), panel + j, stride, kLine);
+    return;
+  }
+  for (std::int64_t k = 0; width < filled && k < std::ssize(depth); ++k) {
+    for (std::int64_t j = width / kLanes * kLanes; j < filled; j += kLanes) store(splat(0), panel + (k * stride) + j);
   }
   const std::int64_t turned = is_run(depth) ? std::ssize(depth) / 4 * 4 : 0;
   // A line of the panel's rows at a time: that many columns are few enough for the processor to follow.
@@ -141,6 +168,26 @@ void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int
   }
 }
 
+void pack(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride) {
+  pack_stretch(b, depth, columns, panel, stride, stride);
+}
+
+void transpose(const float* from, std::int64_t from_stride, std::int64_t rows, std::int64_t columns, float* to,
+               std::int64_t to_stride) {
+  for (std::int64_t j = 0; j < columns; j += 4) {
+    std::int64_t i = 0;
+    for (; j + 4 <= columns && i + 4 <= rows; i += 4) {
+      const float* source = from + (i * from_stride) + j;
+      float* target = to + (j * to_stride) + i;
+      transpose_4x4({source, source + from_stride, source + (2 * from_stride), source + (3 * from_stride)},
+                    {target, target + to_stride, target + (2 * to_stride), target + (3 * to_stride)});
+    }
+    for (; i < rows; ++i) {
+      for (std::int64_t k = j; k < std::min(j + 4, columns); ++k) to[(k * to_stride) + i] = from[(i * from_stride) + k];
+    }
+  }
+}
+
 void add_parts(const float* parts, std::int64_t count, std::int64_t stride, float* sums, std::int64_t size) {
   for (std::int64_t i = 0; i < size; i += kLanes) {
     Vector sum = load_first(sums + i, size - i);
@@ -152,7 +199,7 @@ void add_parts(const float* parts, std::int64_t count, std::int64_t stride, floa
 }
 
 constexpr ProductKernels kKernels{
-    kLanes, kPanelVectors* kLanes, multiply_panel<Mode::Broadcast>, multiply_channelwise, pack, add_parts};
+    kLanes, kPanelVectors* kLanes, multiply_panel<Mode::Broadcast>, multiply_channelwise, pack, transpose, add_parts};
 
 }  // namespace
 }  // namespace intaglio::cpu::HWY_NAMESPACE

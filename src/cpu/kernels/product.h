@@ -1,18 +1,19 @@
 // The register-tile kernel behind every product and convolution. It finds the elements of A through two tables of
-// offsets, one for rows and one for depth, so A is never packed, whatever its strides: a transposed matrix and the
-// patches of an image are just other tables.
+// offsets, one for rows and one for depth, so A need not be packed, whatever its strides: the patches of an image are
+// just other tables.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
+#include "cpu/kernels/epilogue.h"
 #include "cpu/target.h"
 
 namespace intaglio::cpu {
 
 using Offsets = std::span<const std::int64_t>;
 
-/// c[c_rows[i] + j] += sum over k of a[a_rows[i] + a_depth[k]] * b[k * b_stride + j], for each j below `columns`.
+/// c[c_rows[i] + j] = sum over k of a[a_rows[i] + a_depth[k]] * b[k * b_stride + j], for each j below `columns`.
 struct ProductBlock {
   const float* a;
   Offsets a_rows;
@@ -24,8 +25,10 @@ struct ProductBlock {
   const std::int64_t* c_rows;
   /// At most a panel's width.
   std::int64_t columns;
-  /// Whether `c` holds earlier terms. If not, it is overwritten.
-  bool accumulates;
+  /// To add to earlier terms, its addend is `c`.
+  Epilogue epilogue;
+  /// The next block of B, as large as this one, if it should be fetched meanwhile.
+  const float* next_b = nullptr;
 };
 
 struct ProductKernels {
@@ -36,6 +39,9 @@ struct ProductKernels {
   void (*multiply_channelwise)(const ProductBlock&);
   /// panel[k * stride + j] = b[depth[k] + columns[j]], with zeros from the last column up to `stride`.
   void (*pack)(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride);
+  /// to[j * to_stride + i] = from[i * from_stride + j]
+  void (*transpose)(const float* from, std::int64_t from_stride, std::int64_t rows, std::int64_t columns, float* to,
+                    std::int64_t to_stride);
   /// sums[i] += parts[p * stride + i], for each part in turn.
   void (*add_parts)(const float* parts, std::int64_t count, std::int64_t stride, float* sums, std::int64_t size);
 };

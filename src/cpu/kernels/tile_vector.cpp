@@ -1,6 +1,7 @@
 // clang-format off
 #include "cpu/kernels/highway.h"
 #include "cpu/kernels/tile.h"
+#include "ir/fused.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/tile_vector.cpp"
 #include <hwy/foreach_target.h>
@@ -83,21 +84,37 @@ HWY_INLINE V round_even(V x) { return hn::Round(x); }
 
 TileFunction elementwise(const Op& op) {
   const std::initializer_list<std::pair<const Op*, TileFunction>> table{
-      {&op::Copy, map<unary<same>>},          {&op::Neg, map<unary<negate>>},
-      {&op::Abs, map<unary<magnitude>>},      {&op::Sign, map<unary<signum>>},
-      {&op::Relu, map<unary<rectify>>},       {&op::Sqrt, map<unary<root>>},
-      {&op::Exp, map<unary<math::exp>>},      {&op::Expm1, map<unary<math::expm1>>},
-      {&op::Log, map<unary<math::log>>},      {&op::Log1p, map<unary<math::log1p>>},
-      {&op::Tanh, map<unary<math::tanh>>},    {&op::Sigmoid, map<unary<math::sigmoid>>},
-      {&op::Erf, map<unary<math::erf>>},      {&op::Add, map<binary<add>>},
-      {&op::Sub, map<binary<subtract>>},      {&op::Mul, map<binary<multiply>>},
-      {&op::Div, map<binary<divide>>},        {&op::Max, map<binary<math::maximum>>},
-      {&op::Min, map<binary<math::minimum>>}, {&op::Equal, map<binary<is_equal>>},
-      {&op::Less, map<binary<is_less>>},      {&op::LessEqual, map<binary<is_at_most>>},
-      {&op::BitAnd, map<binary<both>>},       {&op::BitOr, map<binary<either>>},
-      {&op::BitXor, map<binary<differ>>},     {&op::Select, map<choose>},
+      {&op::Copy, map<unary<same>>},
+      {&op::Neg, map<unary<negate>>},
+      {&op::Abs, map<unary<magnitude>>},
+      {&op::Sign, map<unary<signum>>},
+      {&op::Relu, map<unary<rectify>>},
+      {&op::Sqrt, map<unary<root>>},
+      {&op::Exp, map<unary<math::exp>>},
+      {&op::Expm1, map<unary<math::expm1>>},
+      {&op::Log, map<unary<math::log>>},
+      {&op::Log1p, map<unary<math::log1p>>},
+      {&op::Tanh, map<unary<math::tanh>>},
+      {&op::Sigmoid, map<unary<math::sigmoid>>},
+      {&op::Erf, map<unary<math::erf>>},
+      {&op::Add, map<binary<add>>},
+      {&op::Sub, map<binary<subtract>>},
+      {&op::Mul, map<binary<multiply>>},
+      {&op::Div, map<binary<divide>>},
+      {&op::Max, map<binary<math::maximum>>},
+      {&op::Min, map<binary<math::minimum>>},
+      {&op::Equal, map<binary<is_equal>>},
+      {&op::Less, map<binary<is_less>>},
+      {&op::LessEqual, map<binary<is_at_most>>},
+      {&op::AtLeast, map<binary<math::maximum>>},
+      {&op::AtMost, map<binary<math::minimum>>},
+      {&op::BitAnd, map<binary<both>>},
+      {&op::BitOr, map<binary<either>>},
+      {&op::BitXor, map<binary<differ>>},
+      {&op::Select, map<choose>},
 #if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-      {&op::Floor, map<unary<round_down>>},   {&op::Ceil, map<unary<round_up>>},
+      {&op::Floor, map<unary<round_down>>},
+      {&op::Ceil, map<unary<round_up>>},
       {&op::Round, map<unary<round_even>>},
 #endif
   };

@@ -1,5 +1,6 @@
 // Element-wise mathematics, comparisons and logic.
 #include "import/ops/families.h"
+#include "ir/fused.h"
 
 namespace intaglio {
 namespace {
@@ -84,15 +85,14 @@ Value extreme(Values operands, const Op& pairwise, Value (*reduce)(Value, Ints))
   return reshape(reduce(concat(operands, 0), {0}), shape);
 }
 
-/// Selections give the derivative 0 at a bound, and let NaN through.
 Value clip(const Call& call) {
   Value x = call[0];
   const auto bound = [&](std::size_t input, const char* name) {
     return call[input] ? reshape(call[input], {}) : call.has(name) ? scalar_like(x, call.real(name)) : Value();
   };
   const Value given = x;
-  if (const Value low = bound(1, "min")) x = select(x <= low, select(x < low, low, detach(low)), x);
-  if (const Value high = bound(2, "max")) x = select(x >= high, select(x > high, high, detach(high)), x);
+  if (const Value low = bound(1, "min")) x = elementwise(op::AtLeast, x, low);
+  if (const Value high = bound(2, "max")) x = elementwise(op::AtMost, x, high);
   return x.same(given) ? copy(x) : x;
 }
 

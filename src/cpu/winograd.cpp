@@ -1,0 +1,323 @@
+// 3x3 convolutions by Winograd's F(4x4, 3x3). A task transforms a block of tiles, does the 36 products, and transforms
+// them back, so that the transformed values, which are 2.25 times as many, stay in its cache.
+#include "cpu/kernels/winograd.h"
+
+#include <numeric>
+
+#include "base/memory.h"
+#include "cpu/convolution.h"
+#include "cpu/epilogue.h"
+#include "cpu/kernels/product.h"
+#include "cpu/prepared.h"
+
+namespace intaglio::cpu {
+namespace {
+
+constexpr std::int64_t kBlockTiles = 48;
+/// With no more tiles than this, each transformed filter value is used by one task, which makes it as it goes.
+constexpr std::int64_t kFewTiles = 72;
+constexpr std::int64_t kBlockChannels = 32;
+constexpr std::int64_t kWidestPanel = 64;
+
+/// With a cache line to spare, so that the 36 planes do not meet in the same cache sets.
+std::int64_t plane(std::int64_t floats) { return round_up(floats, 32) + 16; }
+
+Ints multiples(std::int64_t count, std::int64_t step) { return Layout{{count}, {step}}.positions(); }
+
+/// The tiles that cover a result, and where they lie in a tensor.
+class Tiles {
+ public:
+  explicit Tiles(const Shape& result)
+      : rows_(ceil_div(result[1], kTileOutputs)),
+        columns_(ceil_div(result[2], kTileOutputs)),
+        count_(result[0] * rows_ * columns_) {}
+
+  std::int64_t count() const { return count_; }
+
+  TileView view(std::int64_t tile, const Shape& shape, std::int64_t size, const Ints& before) const {
+    const std::int64_t top = (tile / columns_ % rows_ * kTileOutputs) - before[0];
+    const std::int64_t left = (tile % columns_ * kTileOutputs) - before[1];
+    const std::int64_t row_stride = shape[2] * shape[3];
+    const auto within = [&](std::int64_t index) { return std::clamp<std::int64_t>(index, 0, size); };
+    return {(((tile / columns_ / rows_ * shape[1]) + top) * row_stride) + (left * shape[3]),
+            row_stride,
+            shape[3],
+            within(-top),
+            within(shape[1] - top),
+            within(-left),
+            within(shape[2] - left)};
+  }
+  TileView result_view(std::int64_t tile, const Shape& shape) const {
+    return view(tile, shape, kTileOutputs, no_padding_);
+  }
+
+ private:
+  std::int64_t rows_, columns_, count_;
+  Ints no_padding_{0, 0};
+};
+
+/// Transforms a filter for a panel of result channels. For the input's gradient, the channels change places and the
+/// taps are flipped.
+struct FilterTransform {
+  void operator()(const Frame& frame, std::int64_t first_in, std::int64_t ins, std::int64_t first_out,
+                  std::int64_t outs, float* points, std::int64_t stride) const {
+    constexpr std::int64_t kAtOnce = 8;
+    const std::int64_t width = round_up(outs, product->lanes);
+    std::array<float, kAtOnce * kTaps * kWidestPanel> taps;
+    for (std::int64_t c = 0; c < ins; c += kAtOnce) {
+      const std::int64_t count = std::min(kAtOnce, ins - c);
+      const float* from = frame.at<float>(filter) + ((first_in + c) * in_stride) + (first_out * out_stride);
+      const Offsets columns = std::span(out_offsets).first(outs);
+      for (std::int64_t i = 0; i < (is_flipped ? count : 1); ++i) {
+        product->pack(from + (i * in_stride), std::span(tap_offsets).first(is_flipped ? kTaps : count * kTaps), columns,
+                      &taps[i * kTaps * width], width);
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        kernels->filter(&taps[((i * kTaps) + (is_flipped ? kTaps - 1 : 0)) * width], is_flipped ? -width : width, width,
+                        points + ((c + i) * width), stride);
+      }
+    }
+  }
+
+  const WinogradKernels* kernels;
+  const ProductKernels* product;
+  Address filter;
+  bool is_flipped;
+  std::int64_t in_stride, out_stride;
+  Ints tap_offsets = range(kBlockChannels * kTaps);
+  Ints out_offsets = multiples(kWidestPanel, out_stride);
+};
+
+/// The forward direction, and the input's gradient.
+class Winograd {
+ public:
+  Winograd(const Step& step, const ConvolutionShape& shape, const Machine& machine)
+      : from_(step.inputs[0]),
+        to_(step.outputs[0]),
+        epilogue_(step),
+        source_(shape.is_input_gradient ? shape.y : shape.x),
+        result_(shape.is_input_gradient ? shape.x : shape.y),
+        before_(shape.window.before),
+        tiles_(result_),
+        transform_{&winograd_kernels(machine.target),
+                   &product_kernels(machine.target),
+                   Address(step.inputs[1]),
+                   shape.is_input_gradient,
+                   shape.is_input_gradient ? shape.x[3] * kTaps : kTaps,
+                   shape.is_input_gradient ? kTaps : shape.x[3] * kTaps},
+        width_(transform_.product->panel_width),
+        panels_(ceil_div(result_[3], width_)) {
+    for (std::int64_t& count : before_) count = shape.is_input_gradient ? 2 - count : count;
+    const std::int64_t ins = source_[3];
+    const bool has_few_tiles = tiles_.count() <= kFewTiles && ins * result_[3] > kWidestPanel * kWidestPanel * 4;
+    const std::int64_t most = ins * result_[3] <= kWidestPanel * kWidestPanel ? kBlockTiles / 2 : kBlockTiles;
+    blocks_ = has_few_tiles ? 1 : ceil_div(tiles_.count(), most);
+    if (blocks_ > machine.threads) blocks_ = std::min(round_up(blocks_, machine.threads), tiles_.count());
+    shares_ = std::min(
+        panels_, blocks_ >= machine.threads ? 1 : machine.threads / std::gcd<std::int64_t>(blocks_, machine.threads));
+
+    const std::int64_t block_tiles = ceil_div(tiles_.count(), blocks_);
+    input_rows_ = multiples(block_tiles, round_up(ins, 16) + (ins % 256 == 0 ? 16 : 0));
+    input_plane_ = plane(input_rows_.back() + round_up(ins, 16));
+    sum_rows_ = multiples(block_tiles, width_);
+    sum_plane_ = plane(block_tiles * width_);
+    depth_ = range(has_few_tiles ? kBlockChannels : ins);
+    filter_plane_ = plane(std::ssize(depth_) * width_);
+    thread_floats_ = kPoints * (input_plane_ + sum_plane_ + (has_few_tiles ? filter_plane_ : 0));
+    scratch_bytes_ = machine.threads * thread_floats_ * sizeof(float);
+    if (has_few_tiles) return;
+    filter_ = PreparedOperand(
+        transform_.filter, {-1, ins, result_[3], transform_.in_stride, shape.is_input_gradient ? 1 : 0},
+        panels_ * kPoints * filter_plane_, scratch_bytes_, machine,
+        [transform = transform_, ins, outs = result_[3], width = width_, stride = filter_plane_](const Frame& frame,
+                                                                                                 float* all) {
+          const std::int64_t blocks = ceil_div(ins, kBlockChannels);
+          frame.pool.for_each(ceil_div(outs, width) * blocks, [&](std::int64_t task, int) {
+            const std::int64_t panel = task / blocks;
+            const std::int64_t first = task % blocks * kBlockChannels;
+            const std::int64_t count = std::min(width, outs - (panel * width));
+            transform(frame, first, std::min(kBlockChannels, ins - first), panel * width, count,
+                      all + (panel * kPoints * stride) + (first * round_up(count, transform.product->lanes)), stride);
+          });
+        });
+  }
+
+  Kernel kernel() const { return filter_.in({*this, scratch_bytes_}); }
+
+  void operator()(const Frame& frame) const {
+    const float* filter = filter_.get(frame);
+    frame.pool.for_each(blocks_ * shares_, [&](std::int64_t task, int thread) {
+      float* inputs = reinterpret_cast<float*>(frame.scratch) + (thread * thread_floats_);
+      const std::int64_t first = tiles_.count() * (task / shares_) / blocks_;
+      const std::int64_t count = (tiles_.count() * ((task / shares_) + 1) / blocks_) - first;
+      for (std::int64_t i = 0; i < count; ++i) {
+        transform_.kernels->input(frame.at<float>(from_), tiles_.view(first + i, source_, kTileInputs, before_),
+                                  source_[3], inputs + input_rows_[i], input_plane_);
+      }
+      for (std::int64_t panel = task % shares_; panel < panels_; panel += shares_) {
+        run_panel(frame, inputs, filter ? filter + (panel * kPoints * filter_plane_) : nullptr, first, count,
+                  panel * width_);
+      }
+    });
+  }
+
+ private:
+  void run_panel(const Frame& frame, float* inputs, const float* filter, std::int64_t first_tile, std::int64_t tiles,
+                 std::int64_t first_out) const {
+    float* sums = inputs + (kPoints * input_plane_);
+    float* own_filter = sums + (kPoints * sum_plane_);
+    const std::int64_t outs = std::min(width_, result_[3] - first_out);
+    const std::int64_t width = round_up(outs, transform_.product->lanes);
+    for (std::int64_t c = 0; c < source_[3]; c += std::ssize(depth_)) {
+      const std::int64_t ins = std::min(std::ssize(depth_), source_[3] - c);
+      if (!filter) transform_(frame, c, ins, first_out, outs, own_filter, filter_plane_);
+      for (std::int64_t point = 0; point < kPoints; ++point) {
+        float* sum = sums + (point * sum_plane_);
+        const float* b = (filter ? filter : own_filter) + (point * filter_plane_);
+        transform_.product->multiply({.a = inputs + (point * input_plane_) + c,
+                                      .a_rows = std::span(input_rows_).first(tiles),
+                                      .a_depth = std::span(depth_).first(ins),
+                                      .b = b,
+                                      .b_stride = width,
+                                      .c = sum,
+                                      .c_rows = sum_rows_.data(),
+                                      .columns = width,
+                                      .epilogue = {.addend = c == 0 ? nullptr : sum},
+                                      .next_b = filter ? b + filter_plane_ : nullptr});
+      }
+    }
+    const Epilogue epilogue = epilogue_.in(frame).from(first_out, first_out);
+    for (std::int64_t i = 0; i < tiles; ++i) {
+      transform_.kernels->output(sums + sum_rows_[i], sum_plane_, outs, frame.at<float>(to_) + first_out,
+                                 tiles_.result_view(first_tile + i, result_), epilogue);
+    }
+  }
+
+  Address from_, to_;
+  StepEpilogue epilogue_;
+  Shape source_, result_;
+  Ints before_;
+  Tiles tiles_;
+  FilterTransform transform_;
+  std::int64_t width_, panels_;
+  /// A task takes a block of tiles, and a share of the panels.
+  std::int64_t blocks_ = 1, shares_ = 1;
+  Ints input_rows_, sum_rows_, depth_;
+  std::int64_t input_plane_ = 0, sum_plane_ = 0, filter_plane_ = 0, thread_floats_ = 0;
+  std::size_t scratch_bytes_ = 0;
+  PreparedOperand filter_;
+};
+
+/// A task sums over a part of the tiles, for a block of input channels and one of result channels.
+class WinogradFilterGradient {
+ public:
+  WinogradFilterGradient(const Step& step, ConvolutionShape shape, const Machine& machine)
+      : x_(step.inputs[0]),
+        y_(step.inputs[1]),
+        to_(step.outputs[0]),
+        shape_(std::move(shape)),
+        tiles_(shape_.y),
+        kernels_(winograd_kernels(machine.target)),
+        product_(product_kernels(machine.target)),
+        in_blocks_(ceil_div(shape_.x[3], kSide)),
+        out_blocks_(ceil_div(shape_.y[3], kSide)),
+        parts_(std::min(ceil_div(tiles_.count(), kDepth),
+                        in_blocks_ * out_blocks_ >= 4L * machine.threads
+                            ? 1
+                            : machine.threads / std::gcd<std::int64_t>(in_blocks_ * out_blocks_, machine.threads))),
+        size_(shape_.x[3] * shape_.y[3] * kTaps),
+        threads_(machine.threads) {}
+
+  std::size_t scratch_bytes() const { return ((threads_ * thread_floats_) + ((parts_ - 1) * size_)) * sizeof(float); }
+
+  void operator()(const Frame& frame) const {
+    auto* scratch = reinterpret_cast<float*>(frame.scratch);
+    float* parts = scratch + (threads_ * thread_floats_);
+    frame.pool.for_each(parts_ * in_blocks_ * out_blocks_, [&](std::int64_t task, int thread) {
+      const std::int64_t part = task / in_blocks_ / out_blocks_;
+      run_task(frame, part, task % in_blocks_ * kSide, task / in_blocks_ % out_blocks_ * kSide,
+               scratch + (thread * thread_floats_), part == 0 ? frame.at<float>(to_) : parts + ((part - 1) * size_));
+    });
+    if (parts_ == 1) return;
+    for_stretches(frame.pool, size_, kGrain, [&](std::int64_t begin, std::int64_t end) {
+      product_.add_parts(parts + begin, parts_ - 1, size_, frame.at<float>(to_) + begin, end - begin);
+    });
+  }
+
+ private:
+  static constexpr std::int64_t kSide = 64;
+  static constexpr std::int64_t kDepth = 32;
+
+  void run_task(const Frame& frame, std::int64_t part, std::int64_t first_in, std::int64_t first_out, float* inputs,
+                float* result) const {
+    float* gradients = inputs + (kPoints * tile_plane_);
+    float* sums = gradients + (kPoints * tile_plane_);
+    const std::int64_t ins = std::min(kSide, shape_.x[3] - first_in);
+    const std::int64_t outs = std::min(kSide, shape_.y[3] - first_out);
+    const std::int64_t begin = tiles_.count() * part / parts_;
+    const std::int64_t end = tiles_.count() * (part + 1) / parts_;
+    for (std::int64_t first = begin; first < end; first += kDepth) {
+      const std::int64_t count = std::min(kDepth, end - first);
+      for (std::int64_t i = 0; i < count; ++i) {
+        kernels_.input(frame.at<float>(x_) + first_in,
+                       tiles_.view(first + i, shape_.x, kTileInputs, shape_.window.before), ins, inputs + rows_[i],
+                       tile_plane_);
+        kernels_.output_gradient(frame.at<float>(y_) + first_out, tiles_.result_view(first + i, shape_.y), outs,
+                                 gradients + rows_[i], tile_plane_);
+      }
+      for (std::int64_t point = 0; point < kPoints; ++point) {
+        for (std::int64_t j = 0; j < outs; j += product_.panel_width) {
+          float* sum = sums + (point * sum_plane_) + j;
+          product_.multiply({.a = inputs + (point * tile_plane_),
+                             .a_rows = std::span(channels_).first(ins),
+                             .a_depth = std::span(rows_).first(count),
+                             .b = gradients + (point * tile_plane_) + j,
+                             .b_stride = kSide,
+                             .c = sum,
+                             .c_rows = rows_.data(),
+                             .columns = std::min(product_.panel_width, round_up(outs - j, product_.lanes)),
+                             .epilogue = {.addend = first == begin ? nullptr : sum}});
+        }
+      }
+    }
+    for (std::int64_t i = 0; i < ins; ++i)
+      kernels_.filter_gradient(sums + rows_[i], sum_plane_, outs, inputs + (i * kTaps * kSide), kSide);
+    const std::int64_t stride = shape_.x[3] * kTaps;
+    product_.transpose(inputs, kSide, ins * kTaps, outs, result + (first_out * stride) + (first_in * kTaps), stride);
+  }
+
+  Address x_, y_, to_;
+  ConvolutionShape shape_;
+  Tiles tiles_;
+  const WinogradKernels& kernels_;
+  const ProductKernels& product_;
+  std::int64_t in_blocks_, out_blocks_, parts_, size_, threads_;
+  Ints channels_ = range(kSide);
+  Ints rows_ = multiples(kSide, kSide);
+  std::int64_t tile_plane_ = plane(kDepth * kSide);
+  std::int64_t sum_plane_ = plane(kSide * kSide);
+  std::int64_t thread_floats_ = kPoints * ((2 * tile_plane_) + sum_plane_);
+};
+
+}  // namespace
+
+bool suits_winograd(const ConvolutionShape& shape) {
+  constexpr std::int64_t kLeastChannels = 16;
+  constexpr std::int64_t kLeastTiles = 12;
+  const Window& window = shape.window;
+  if (window.size != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1} || shape.groups != 1)
+    return false;
+  // Tiles that lie mostly outside a small image save nothing.
+  const std::int64_t tiles = Tiles(shape.y).count();
+  return std::min(shape.x[3], shape.y[3]) >= kLeastChannels && element_count(shape.x) > 0 && tiles >= kLeastTiles &&
+         element_count(between(shape.y, 0, 3)) >= 8 * tiles;
+}
+
+Kernel compile_winograd(const Step& step, const Machine& machine) {
+  const ConvolutionShape shape(*step.node);
+  if (!shape.is_filter_gradient) return Winograd(step, shape, machine).kernel();
+  const WinogradFilterGradient kernel(step, shape, machine);
+  return {kernel, kernel.scratch_bytes()};
+}
+
+}  // namespace intaglio::cpu

@@ -1,0 +1,162 @@
+// Rewrites that hand more work to one kernel.
+#include "ir/fused.h"
+#include "ir/matmul.h"
+#include "ir/op.h"
+#include "patterns/registry.h"
+
+namespace intaglio {
+namespace {
+
+/// A product or a convolution whose result nothing else reads, and what has been fused into it so far.
+class Epilogue {
+ public:
+  Epilogue(const Site& at, Value value) {
+    while (value.is(op::Reshape) && at.uses(value) == 1) value = value.node()[0];
+    const Node& node = value.node();
+    // A convolution that is still there has a kernel of its own.
+    const bool is_base =
+        node.is(op::MatMul) || node.is(op::Conv) || node.is(op::ConvInputGradient) || node.is(op::Fused);
+    if (!is_base || at.uses(value) != 1 || value.dtype() != DType::Float32 || value.size() == 0 || node[0].size() == 0)
+      return;
+    node_ = &node;
+    if (!node.is(op::Fused)) return;
+    if (!is_left_out(node, 2)) bias_ = node[2];
+    if (!is_left_out(node, 3)) addend_ = node[3];
+    low_ = node.attributes.real("low");
+    high_ = node.attributes.real("high");
+  }
+
+  explicit operator bool() const { return node_ != nullptr; }
+
+  bool add(Value term) {
+    if (low_ != -INFINITY || high_ != INFINITY || uniform_value(term)) return false;
+    if (!term.is(op::Broadcast)) {
+      Value stored = term;
+      while (stored.is(op::Reshape)) stored = stored.node()[0];
+      if (addend_ || stored.node().op->kind == Kind::View) return false;
+      addend_ = reshape(term, node_->type().shape);
+      return true;
+    }
+    const Value row = term.node()[0];
+    if (bias_ || row.size() != row.shape().back() || row.size() != term.shape().back() || row.size() != columns())
+      return false;
+    bias_ = reshape(row, {row.size()});
+    return true;
+  }
+
+  bool clamp(double low, double high) {
+    if (!(low <= high_ && high >= low_)) return false;
+    low_ = std::max(low_, low);
+    high_ = std::min(high_, high);
+    return true;
+  }
+
+  Value build(const Shape& shape) const {
+    Graph& graph = *node_->graph;
+    Attributes attributes = node_->attributes;
+    attributes.set("of", std::string(base_of(*node_).name));
+    attributes.set("low", low_);
+    attributes.set("high", high_);
+    return reshape(apply(op::Fused,
+                         {(*node_)[0], (*node_)[1], bias_ ? bias_ : graph.full({DType::Float32, {1}}, 0),
+                          addend_ ? addend_ : graph.full(node_->type(), 0)},
+                         std::move(attributes)),
+                   shape);
+  }
+
+ private:
+  /// How many elements of the result a kernel takes as a row, or 0 if that depends on the operands' strides.
+  std::int64_t columns() const {
+    const Shape& shape = node_->type().shape;
+    if (!node_->attributes.has("equation")) return shape.back();
+    const Equation equation = Equation::parse(node_->attributes.string("equation"));
+    std::vector<std::size_t> axes;
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      if (shape[axis] != 1) axes.push_back(axis);
+    }
+    const auto sides = [&](std::size_t i) {
+      return std::pair(contains(equation.a, equation.result[axes[i]]), contains(equation.b, equation.result[axes[i]]));
+    };
+    const bool is_one_axis =
+        !axes.empty() && sides(0) != std::pair(true, true) && (axes.size() == 1 || sides(1) != sides(0));
+    return is_one_axis ? shape[axes[0]] : 0;
+  }
+
+  const Node* node_ = nullptr;
+  Value bias_, addend_;
+  double low_ = -INFINITY;
+  double high_ = INFINITY;
+};
+
+Replacement fuse_epilogue(const Site& at) {
+  const Node& node = at.node;
+  if (node.is(op::Add)) {
+    // The later operand's kernel finds the earlier one ready.
+    const std::size_t later = node[1].node().id > node[0].node().id ? 1 : 0;
+    for (const std::size_t side : {later, 1 - later}) {
+      if (Epilogue product(at, node[side]); product && product.add(node[1 - side]))
+        return product.build(node.type().shape);
+    }
+    return {};
+  }
+  const bool raises = node.is(op::Relu) || node.is(op::AtLeast);
+  if (!raises && !node.is(op::AtMost)) return {};
+  const std::optional<double> bound = node.is(op::Relu) ? 0 : uniform_value(node[1]);
+  Epilogue product(at, node[0]);
+  if (!bound || !product || !product.clamp(raises ? *bound : -INFINITY, raises ? INFINITY : *bound)) return {};
+  return product.build(node.type().shape);
+}
+
+/// Exporters write PyTorch's attention as softmax(scores + mask), with zeros in the place of NaN.
+Replacement recognise_masked_softmax(const Site& at) {
+  const Node& node = at.node;
+  Value x;
+  Value y;
+  Value same;
+  if (at.match({op::Softmax, {op::Add, &x, &y}}) && node.attributes.integer("axis") == x.rank() - 1) {
+    return apply(op::MaskedSoftmax, x.is(op::Broadcast) ? Values{y, x} : Values{x, y}, {{"zeroes_nan", 0}});
+  }
+  if (!at.match({op::Select, {op::Equal, {op::Equal, &y, &same}, 0}, 0}) || !y.same(same) || !y.same(node[2]) ||
+      at.uses(y) != 3)
+    return {};
+  const Node& plain = y.node();
+  if (!plain.is(op::MaskedSoftmax) && !(plain.is(op::Softmax) && plain.attributes.integer("axis") == y.rank() - 1))
+    return {};
+  return apply(op::MaskedSoftmax, {plain[0], plain.is(op::Softmax) ? full_like(y, 0) : plain[1]}, {{"zeroes_nan", 1}});
+}
+
+Replacement scatter_into_sum(const Site& at) {
+  for (std::size_t side = 0; side < 2 && at.node.is(op::Add); ++side) {
+    Value term = at.node[side];
+    if (term.is(op::Reshape) && at.uses(term) == 1) term = term.node()[0];
+    const Node& sparse = term.node();
+    if (!sparse.is(op::Scatter) || at.uses(term) != 1 || uniform_value(sparse[0]) != 0 ||
+        sparse.attributes.string("combine") != "add")
+      continue;
+    return reshape(scatter(reshape(at.node[1 - side], term.shape()), sparse[1], sparse[2], "add"),
+                   at.node.type().shape);
+  }
+  return {};
+}
+
+}  // namespace
+
+void add_fusions(PatternRegistry& patterns) {
+  patterns.add({.name = "RecogniseMaskedSoftmax",
+                .description = "Joins a softmax with the mask before it and the removal of NaN after it",
+                .phase = Phase::Forward,
+                .rewrite = recognise_masked_softmax});
+  patterns.add({.name = "ScatterIntoSum",
+                .description = "Adds an embedding's gradient straight into the other gradients of its table",
+                .phase = Phase::Lowering,
+                .rewrite = scatter_into_sum});
+  patterns.add({.name = "FuseEpilogues",
+                .description = "Lets a product or a convolution add a bias and a residual, and apply Relu or Clip",
+                .phase = Phase::Lowering,
+                .rewrite = fuse_epilogue});
+  patterns.add({.name = kWinograd,
+                .description = "Does 3x3 convolutions with a quarter of the multiplications, and rounds a little more",
+                .phase = Phase::Planning});
+}
+
+}  // namespace intaglio

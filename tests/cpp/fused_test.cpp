@@ -1,0 +1,155 @@
+// The kernels that stand for several ops, against the reference evaluator.
+#include "ir/fused.h"
+
+#include "support.h"
+
+namespace intaglio {
+namespace {
+
+using In = const Values&;
+
+/// The results, and their gradients for the weights in the last input.
+Formula with_gradients(const std::function<Value(In)>& formula) {
+  return [formula](In given) {
+    Values in(given.begin(), given.end() - 1);
+    for (Value& x : in) x = barrier(x);
+    const Value y = formula(in);
+    Values results = gradient(y, given.back(), in);
+    results.push_back(y);
+    return results;
+  };
+}
+
+struct Layer {
+  Shape x;
+  std::int64_t outputs = 0;
+  Window window;
+  std::int64_t groups = 1;
+
+  Shape filter() const { return concatenated({outputs, x.back() / groups}, window.size); }
+  Shape y() const { return concatenated({x[0]}, window.places(x), {outputs}); }
+  Example all_directions() const {
+    return {random_tensors({x, filter(), y()}),
+            with_gradients([this](In in) { return conv(in[0], in[1], window, groups); })};
+  }
+  /// With constant weights, and every part of an epilogue.
+  Example inference() const {
+    return {random_tensors({x, {outputs}, y()}), [this](In in) {
+              const Value sum =
+                  conv(in[0], in[0].graph().constant(random_tensor(filter())), window, groups) + in[1] + in[2];
+              return Values{elementwise(op::AtMost, relu(sum), 6)};
+            }};
+  }
+};
+
+Window three_by_three(const Ints& before, const Ints& after) { return {{3, 3}, {1, 1}, {1, 1}, before, after}; }
+
+/// The error's norm over the result's.
+double worst_error(const Tensors& found, const Tensors& expected) {
+  double worst = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const Reals a = found[i].to_vector<double>();
+    const Reals b = expected[i].to_vector<double>();
+    double error = 0;
+    double norm = 0;
+    for (std::size_t k = 0; k < a.size(); ++k) {
+      error += (a[k] - b[k]) * (a[k] - b[k]);
+      norm += b[k] * b[k];
+    }
+    if (!(error <= worst * worst * norm)) worst = std::sqrt(error / norm);
+  }
+  return worst;
+}
+
+TEST(Winograd, ErrsByLessThanThreeInAMillion) {
+  for (const Layer& layer : {Layer{{2, 9, 11, 17}, 19, three_by_three({1, 1}, {1, 1})},
+                             Layer{{1, 30, 31, 16}, 70, three_by_three({0, 2}, {3, 0})},
+                             Layer{{3, 7, 7, 130}, 133, three_by_three({1, 1}, {1, 1})}}) {
+    for (const Example& example : {layer.all_directions(), layer.inference()}) {
+      const Tensors direct = run_compiled(example, {"default", {{"Winograd", false}}}).results;
+      for (const cpu::Target target : cpu::supported_targets()) {
+        const Compiled compiled = run_compiled(example, {}, target, target == cpu::default_target() ? 3 : 1);
+        EXPECT_TRUE(compiled.report.patterns.contains("Winograd"));
+        EXPECT_LT(worst_error(compiled.results, direct), 3e-6) << cpu::name_of(target) << text(" {}", layer.x);
+      }
+    }
+  }
+}
+
+TEST(Winograd, MatchesTheReference) {
+  expect_agreement(Layer{{1, 12, 13, 16}, 17, three_by_three({1, 1}, {1, 1})}.all_directions(), 3e-4);
+}
+
+TEST(Depthwise, MatchesTheReference) {
+  for (const Layer& layer : {Layer{{2, 5, 17, 20}, 20, three_by_three({1, 1}, {1, 1}), 20},
+                             Layer{{1, 9, 18, 37}, 37, {{3, 3}, {2, 2}, {1, 1}, {0, 1}, {1, 1}}, 37},
+                             Layer{{1, 7, 8, 5}, 5, {{2, 4}, {3, 2}, {3, 2}, {5, 0}, {0, 4}}, 5},
+                             Layer{{3, 23, 16}, 16, {{5}, {1}, {2}, {8}, {0}}, 16}}) {
+    expect_agreement(layer.all_directions(), 3e-5);
+    expect_agreement(layer.inference(), 3e-5);
+  }
+}
+
+TEST(Epilogues, FollowEveryWayOfCuttingAProduct) {
+  for (const Ints& sizes : {Ints{7, 5, 9}, Ints{1, 900, 70}, Ints{60, 3, 300}, Ints{3, 4000, 17}, Ints{9, 20, 1}}) {
+    const Tensors inputs =
+        random_tensors({{sizes[0], sizes[1]}, {sizes[2], sizes[1]}, {sizes[2]}, {sizes[0], sizes[2]}});
+    expect_agreement({inputs,
+                      [&](In in) {
+                        const Value constant = in[0].graph().constant(inputs[1]);
+                        return Values{relu(matmul(in[0], in[1], "mk,nk->mn") + in[2]),
+                                      -in[3] + matmul(in[0], constant, "mk,nk->mn") + in[2]};
+                      }},
+                     3e-4);
+  }
+  expect_agreement(Layer{{2, 6, 6, 3}, 10, {{3, 2}, {2, 1}, {1, 1}, {1, 0}, {1, 1}}}.inference());
+  expect_agreement(Layer{{2, 6, 6, 4}, 6, three_by_three({1, 1}, {1, 1}), 2}.inference());
+}
+
+TEST(Products, PackATransposedOperand) {
+  expect_agreement(
+      {random_tensors({{400, 150}, {400, 20}}), [](In in) { return Values{matmul(in[0], in[1], "km,kn->mn")}; }}, 2e-4);
+  expect_agreement(Layer{{1, 4, 5, 136}, 3, {{2, 2}, {1, 2}, {1, 1}, {0, 0}, {0, 0}}}.all_directions(), 1e-4);
+}
+
+TEST(Rows, MatchTheReference) {
+  for (const std::int64_t size : {16, 37, 200}) {
+    const Shape shape{3, 25, size};
+    Tensors inputs = random_tensors({shape, {25, size}, shape});
+    std::fill_n(inputs[1].values<float>().begin(), size + 3, -INFINITY);
+    for (const bool is_guarded : {true, false}) {
+      expect_agreement({inputs, with_gradients([=](In in) {
+                          const Value y = softmax(in[0] + in[1], 2);
+                          return is_guarded ? select(is_nan(y), 0, y) : y;
+                        })});
+    }
+    expect_agreement({random_tensors({shape, {size}, {size}, shape}),
+                      with_gradients([](In in) { return normalize(in[0], in[1], in[2], {2}, 1e-5).y; })},
+                     5e-5);
+  }
+}
+
+TEST(Normalize, KeepsASmallVarianceAboutALargeMean) {
+  const Tensor x = random_tensor({2, 2100, 32}, DType::Float32, 999, 1001);
+  const Tensors found = run_compiled({{x},
+                                      [](In in) {
+                                        const auto [y, average, variance] =
+                                            normalize(in[0], scalar_like(in[0], 1), scalar_like(in[0], 0), {0, 1}, 0);
+                                        return Values{average, variance};
+                                      }})
+                            .results;
+  const Reals values = x.to_vector<double>();
+  for (std::int64_t channel = 0; channel < 32; ++channel) {
+    double total = 0;
+    double squares = 0;
+    for (std::size_t i = channel; i < values.size(); i += 32) {
+      total += values[i] / 4200;
+      squares += values[i] * values[i] / 4200;
+    }
+    EXPECT_NEAR(real_at(found[0], channel), total, 1e-4);
+    EXPECT_NEAR(real_at(found[1], channel), squares - (total * total), 1e-6);
+  }
+}
+
+}  // namespace
+}  // namespace intaglio
