@@ -188,8 +188,100 @@ def catenary(gpu: bool) -> Workload:
     return Workload(Catenary(1024), x, torch.cosh(x), "adamw")
 
 
+def vit(gpu: bool) -> Workload:
+    from transformers import ViTConfig, ViTForImageClassification
+
+    config = ViTConfig(
+        hidden_size=192, num_hidden_layers=6, num_attention_heads=3, intermediate_size=768, num_labels=100
+    )
+    return classifier(
+        Logits(ViTForImageClassification(config)), torch.randn(64 if gpu else 8, 3, 224, 224), 100, "adamw"
+    )
+
+
+def llama(gpu: bool) -> Workload:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        vocab_size=8000,
+        hidden_size=384,
+        intermediate_size=1024,
+        num_hidden_layers=4,
+        num_attention_heads=6,
+        num_key_value_heads=2,
+        use_cache=False,
+    )
+    tokens = torch.randint(8000, (32 if gpu else 2, 257))
+    return Workload(Logits(LlamaForCausalLM(config)), tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous(), "adamw")
+
+
+class UNet(nn.Module):
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+
+        def block(cin: int, cout: int) -> nn.Module:
+            layers = [(nn.Conv2d(c, cout, 3, padding=1), nn.GroupNorm(8, cout), nn.SiLU()) for c in (cin, cout)]
+            return nn.Sequential(*itertools.chain(*layers))
+
+        self.down = nn.ModuleList([block(3, width), block(width, 2 * width), block(2 * width, 4 * width)])
+        self.widen = nn.ConvTranspose2d(4 * width, 2 * width, 2, stride=2)
+        self.up = nn.ModuleList([block(4 * width, 2 * width), block(3 * width, width)])
+        self.head = nn.Conv2d(width, 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        top = self.down[0](x)
+        middle = self.down[1](nn.functional.max_pool2d(top, 2))
+        bottom = self.down[2](nn.functional.avg_pool2d(middle, 2))
+        middle = self.up[0](torch.cat([self.widen(bottom), middle], 1))
+        doubled = nn.functional.interpolate(middle, scale_factor=2, mode="bilinear")
+        return self.head(self.up[1](torch.cat([doubled, top], 1)))
+
+
+def unet(gpu: bool) -> Workload:
+    x = torch.randn(64 if gpu else 4, 3, 96, 96)
+    return Workload(UNet(), x, torch.tanh(x), "adamw")
+
+
+def conv1d(gpu: bool) -> Workload:
+    def block(cin: int, cout: int, **options: int) -> list[nn.Module]:
+        return [nn.Conv1d(cin, cout, 5, **options), nn.BatchNorm1d(cout), nn.LeakyReLU()]
+
+    layers = [
+        *block(2, 64, stride=2),
+        *block(64, 64, dilation=2),
+        *block(64, 128, stride=2),
+        *block(128, 128, dilation=4),
+    ]
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(128, 10))
+    return classifier(module, torch.randn(256 if gpu else 16, 2, 4000), 10, "adamw")
+
+
+def odd_channels(gpu: bool) -> Workload:
+    def block(cin: int, cout: int, size: int, stride: int) -> list[nn.Module]:
+        return [nn.Conv2d(cin, cout, size, stride, size // 2), nn.BatchNorm2d(cout), nn.Hardswish()]
+
+    layers = [*block(3, 21, 5, 1), *block(21, 37, 3, 2), *block(37, 75, 3, 1), *block(75, 101, 5, 2)]
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(101, 7))
+    return classifier(module, torch.randn(256 if gpu else 16, 3, 67, 67), 7, "sgd")
+
+
 WORKLOADS: dict[str, Callable[[bool], Workload]] = {
-    make.__name__: make for make in (mlp, cnn, resnet18, mobilenet_v2, minilm, distilgpt2, lstm, catenary)
+    make.__name__: make
+    for make in (
+        mlp,
+        cnn,
+        resnet18,
+        mobilenet_v2,
+        minilm,
+        distilgpt2,
+        lstm,
+        catenary,
+        vit,
+        llama,
+        unet,
+        conv1d,
+        odd_channels,
+    )
 }
 
 

@@ -2,14 +2,20 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <new>
 
 #include "base/text.h"
 
 namespace intaglio {
 
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+}  // namespace
+
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
   const bool huge = bytes >= kHugePage;
   const std::align_val_t alignment{huge ? kHugePage : kAlignment};
   auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));
@@ -19,6 +25,18 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return {memory, [alignment](std::byte* block) { ::operator delete(block, alignment); }};
+}
+
+std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes) {
+  std::shared_ptr<std::byte> memory = allocate(bytes);
+  // Linux clears dropped pages when they are next touched, which is on whichever threads come to use them.
+  std::size_t dropped = 0;
+#ifdef __linux__
+  dropped = bytes / kHugePage * kHugePage;
+  if (dropped > 0 && madvise(memory.get(), dropped, MADV_DONTNEED) != 0) dropped = 0;
+#endif
+  std::fill(memory.get() + dropped, memory.get() + bytes, std::byte{0});
+  return memory;
 }
 
 }  // namespace intaglio

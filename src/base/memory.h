@@ -20,5 +20,6 @@ constexpr Integer round_up(Integer value, std::type_identity_t<Integer> multiple
 
 /// Aligned, uninitialised memory. A failure is an Error that says how much was needed.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
+std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes);
 
 }  // namespace intaglio

@@ -26,16 +26,15 @@ Tensor::Tensor(Type type, std::shared_ptr<std::byte> data)
     : type_(std::move(type)), size_(element_count(type_.shape)), data_(std::move(data)) {}
 
 Tensor Tensor::empty(Type type) {
-  if (!is_supported(type.dtype)) refuse_dtype(type.dtype);
+  if (type.dtype == DType::String || !is_supported(type.dtype)) return zeros(std::move(type));
   std::shared_ptr<std::byte> memory = allocate(type.bytes());
-  if (type.dtype == DType::String) std::fill_n(memory.get(), type.bytes(), std::byte{0});
   return {std::move(type), std::move(memory)};
 }
 
 Tensor Tensor::zeros(Type type) {
-  Tensor result = empty(std::move(type));
-  std::fill_n(result.data(), result.bytes(), std::byte{0});
-  return result;
+  if (!is_supported(type.dtype)) refuse_dtype(type.dtype);
+  std::shared_ptr<std::byte> memory = allocate_zeros(type.bytes());
+  return {std::move(type), std::move(memory)};
 }
 
 Tensor Tensor::strings(Shape shape, Names elements) {

@@ -100,6 +100,9 @@ class FloatProduct {
                 {shape.depth.size(), ceil_div(shape.depth.size(), kBlockDepth), 16}},
         epilogue_(step) {
     const bool is_lasting = PreparedOperand::is_lasting(shape.addresses[kB], machine);
+    // Read where it lies, a transposed A would touch a new cache line, and often the same cache set, at every step.
+    packs_a_ = !shape.is_channelwise && shape.rows.inner_stride(kA) == 1 &&
+               std::abs(shape.depth.inner_stride(kA)) >= kFarStride;
     cut_into_tasks(machine.threads, is_lasting);
     const ProductKernels& kernels = *packer_.kernels;
     const std::optional<std::int64_t> b_stride = shape.depth.even_stride(kB);
@@ -108,9 +111,6 @@ class FloatProduct {
         is_usable && (std::abs(*b_stride) <= kernels.panel_width || (shape.rows.size() <= 16 && !is_lasting));
     packing_ = needs_no_packing ? Packing::None : rows_.count > 1 || is_lasting ? Packing::Ahead : Packing::InTask;
     b_stride_ = b_stride.value_or(0);
-    // Read where it lies, a transposed A would touch a new cache line, and often the same cache set, at every step.
-    packs_a_ = !shape.is_channelwise && shape.rows.inner_stride(kA) == 1 &&
-               std::abs(shape.depth.inner_stride(kA)) >= kFarStride;
 
     result_size_ = shape.batch.size() * shape.rows.size() * shape.columns.size();
     parts_size_ = round_up((depth_.count - 1) * result_size_, 16);
@@ -162,10 +162,12 @@ class FloatProduct {
     // Cutting the depth costs a result for each piece, so it is for products with small results, such as a filter's
     // gradient. Narrower columns cost more passes over A, and more rows a shared copy of B.
     const auto missing = [&] { return ceil_div(wanted, tasks()); };
-    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && (m > 8 || n < wanted * width))
+    const bool has_enough_columns = (m <= 8 || is_packed_already) && n >= 2L * threads * width;
+    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && !has_enough_columns)
       depth_ = {packer_.blocks.count, missing(), 1};
-    if (m <= (is_packed_already ? n : 4 * n)) columns_ = {n, columns_.count * missing(), width};
+    if (m <= (is_packed_already ? n : 4 * n) && !packs_a_) columns_ = {n, columns_.count * missing(), width};
     rows_ = {m, rows_.count * missing(), kBlockRows};
+    if (tasks() < 2L * threads) columns_ = {n, columns_.count * missing(), width};
   }
 
   std::int64_t tasks() const { return packer_.shape.batch.size() * depth_.count * rows_.count * columns_.count; }
@@ -241,7 +243,8 @@ class FloatProduct {
                   .c_rows = c_table.data(),
                   .columns = width,
                   .epilogue = epilogue.from(j, j),
-                  .next_b = is_cold ? panel + (width * std::ssize(depth)) : nullptr});
+                  .next_b = is_cold ? panel + (width * std::ssize(depth)) : nullptr,
+                  .next_c = height * shape.rows.inner_stride(kC)});
       }
     }
   }

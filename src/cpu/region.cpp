@@ -1,4 +1,6 @@
 // Compiles a region to a tile program: picks the kernels, and gives each value a slot.
+#include <bit>
+
 #include "base/memory.h"
 #include "cpu/tile_program.h"
 #include "ir/op.h"
@@ -57,7 +59,7 @@ class RegionCompiler {
   }
 
  private:
-  DType lane(int value) const { return lane_type(code_[value].dtype); }
+  DType lane(int value) const { return is_inner_[value] ? DType::Float32 : lane_type(code_[value].dtype); }
 
   void count_uses() {
     for (const Region::Instruction& instruction : code_) {
@@ -83,20 +85,31 @@ class RegionCompiler {
     return all;
   }
 
-  /// Pairs up arithmetic: a result whose only reader is arithmetic too becomes part of that reader's instruction.
+  /// A result whose only reader can take it in becomes part of that reader's instruction.
   void find_compounds() {
-    const auto is_arithmetic = [&](int value) {
-      const Op* op = code_[value].op;
-      return code_[value].dtype == DType::Float32 && (op == &op::Add || op == &op::Sub || op == &op::Mul);
-    };
     for (int value = 0; value < std::ssize(code_); ++value) {
-      for (int side = 0; side < 2 && is_arithmetic(value) && inner_side_[value] == kNone; ++side) {
-        const int operand = code_[value].operands[side];
-        if (!is_arithmetic(operand) || uses_left_[operand] != 1 || inner_side_[operand] != kNone) continue;
+      const Region::Instruction& outer = code_[value];
+      for (int side = 0; side < 2 && outer.dtype == DType::Float32 && outer.op->kind == Kind::Elementwise &&
+                         inner_side_[value] == kNone;
+           ++side) {
+        const int operand = outer.operands[side];
+        if (operand == kNone || uses_left_[operand] != 1 || inner_side_[operand] != kNone || !can_take_in(outer, side))
+          continue;
         inner_side_[value] = side;
         is_inner_[operand] = true;
       }
     }
+  }
+
+  bool can_take_in(const Region::Instruction& outer, int side) const {
+    const Region::Instruction& inner = code_[outer.operands[side]];
+    // Small integers go straight from memory to floats, as quantised weights do on every call.
+    if (outer.op == &op::Cast)
+      return inner.op == &op::Input && size_of(inner.dtype) == 1 && lane_type(inner.dtype) == DType::Int64;
+    if (outer.op == &op::Select && (code_[outer.operands[1]].op != &op::Full ||
+                                    std::bit_cast<std::uint64_t>(code_[outer.operands[1]].number) != 0))
+      return false;
+    return vector_.compound(*outer.op, *inner.op, side) && code_[inner.operands[0]].dtype == DType::Float32;
   }
 
   /// Without these, memory would rest during all but the first and the last instruction of a tile.
@@ -171,7 +184,9 @@ class RegionCompiler {
     const int stream = code_[value].operands[0];
     const DType dtype = code_[value].dtype;
     const Tiling& tiling = program_.tiling;
-    const TileFunction function = dtype == DType::Float32 ? vector_.load : scalar_load(dtype);
+    const TileFunction function = dtype == DType::Float32 ? vector_.load
+                                  : is_inner_[value]      ? vector_.load_bytes(dtype == DType::Int8)
+                                                          : scalar_load(dtype);
     if (tiling.is_dense(stream) && lane(value) == dtype) {
       slots_[value] = {stream};
     } else if (const bool uniform = tiling.is_uniform(stream); uniform || tiling.next_tile(stream) == 0) {
@@ -192,9 +207,11 @@ class RegionCompiler {
     }
     std::array<int, 3> inputs = operands;
     TileFunction function = nullptr;
-    if (const int side = inner_side_[value]; side != kNone) {
+    if (op == &op::Cast && inner_side_[value] != kNone) {
+      function = elementwise_function(op::Copy, dtype);
+    } else if (const int side = inner_side_[value]; side != kNone) {
       const Region::Instruction& inner = code_[operands[side]];
-      inputs = {inner.operands[0], inner.operands[1], operands[1 - side]};
+      inputs = {inner.operands[0], inner.operands[1], operands[op == &op::Select ? 2 : 1 - side]};
       function = vector_.compound(*op, *inner.op, side);
     } else if (op == &op::Cast && lane_type(from) != dtype) {
       function = scalar_cast(lane_type(from), dtype);

@@ -14,8 +14,9 @@ Types infer_product(const Node& node) {
   const Value a = node[0];
   const Value b = node[1];
   expect(a.dtype() == b.dtype() && a.dtype() != DType::Bool, "cannot multiply {} by {}", a.type(), b.type());
-  expect(std::ssize(equation.a) == a.rank() && std::ssize(equation.b) == b.rank(), "{} does not fit {} and {}",
-         quote(equation.to_text()), a.shape(), b.shape());
+  if (std::ssize(equation.a) != a.rank() || std::ssize(equation.b) != b.rank()) {
+    fail("{} does not fit {} and {}", quote(equation.to_text()), a.shape(), b.shape());
+  }
   for (std::size_t axis = 0; axis < equation.a.size(); ++axis) {
     const std::size_t twin = equation.b.find(equation.a[axis]);
     expect(twin == std::string::npos || a.shape()[axis] == b.shape()[twin], "cannot multiply {} by {}", a.shape(),
@@ -76,13 +77,13 @@ const Op op::MatMul({
 Equation Equation::parse(std::string_view equation) {
   const std::size_t comma = equation.find(',');
   const std::size_t arrow = equation.find("->", comma);
-  expect(arrow != std::string_view::npos, "{} is not an equation", quote(equation));
+  if (arrow == std::string_view::npos) fail("{} is not an equation", quote(equation));
   Equation terms{std::string(equation.substr(0, comma)), std::string(equation.substr(comma + 1, arrow - comma - 1)),
                  std::string(equation.substr(arrow + 2))};
   for (const std::string* term : {&terms.a, &terms.b, &terms.result}) {
     for (const char letter : *term) {
-      expect(std::ranges::count(*term, letter) == 1 && std::ranges::count(equation, letter) >= 2,
-             "in {}, each letter must occur once in each of two or three terms", quote(equation));
+      if (std::ranges::count(*term, letter) == 1 && std::ranges::count(equation, letter) >= 2) continue;
+      fail("in {}, each letter must occur once in each of two or three terms", quote(equation));
     }
   }
   return terms;

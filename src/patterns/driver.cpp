@@ -66,6 +66,7 @@ class Sweep {
 
  private:
   void grow_tables() {
+    if (node_uses_.size() == graph_.nodes().size()) return;
     uses_.resize(graph_.value_count());
     successor_.resize(graph_.value_count());
     node_uses_.resize(graph_.nodes().size());

@@ -35,6 +35,8 @@ Replacement fold_constants(const Site& at) {
     return node.graph->full(node.type(), node[0].node().attributes.real("value"));
   }
   if (node.op->kind == Kind::Composite || node.is(op::Broadcast)) return {};
+  if (node.is(op::Reshape))
+    return node.graph->constant(node[0].node().attributes.tensor("value").reshape(node.type().shape));
 
   std::size_t stored = 0;
   for (const Value input : node.inputs) {
@@ -58,6 +60,7 @@ std::optional<double> reciprocal_of(Value divisor) {
 /// Each rule gives the same number for every input, NaN and infinities included; only a zero may change its sign.
 /// Powers are the exception: they are rounded as products and roots.
 Replacement simplify_algebra(const Site& at) {
+  if (at.node.op->kind != Kind::Elementwise && !at.node.is(op::ReduceSum)) return {};
   Value x;
   Value y;
   if (at.match({op::Mul, &x, 1}) || at.match({op::Mul, 1, &x}) || at.match({op::Div, &x, 1})) return x;

@@ -33,14 +33,24 @@ std::unique_ptr<Backend> backend_for(const SessionOptions& options) {
                            PatternSet(options.patterns).has(kWinograd));
 }
 
-Model with_own_data(const Model& model) {
+Model with_own_data(const Model& model, int threads) {
+  constexpr std::size_t kPiece = 4 << 20;
   proto::Model content = model.content();
+  std::vector<std::pair<std::string_view, std::byte*>> pieces;
+  std::size_t total = 0;
   for (proto::Tensor* tensor : proto::all_tensors(content)) {
-    if (std::optional<Bytes>& data = tensor->raw_data) {
-      const auto size = static_cast<std::int64_t>(data->view.size());
-      data = Bytes::of(Tensor::borrow({DType::UInt8, {size}}, data->view.data()).clone());
-    }
+    std::optional<Bytes>& data = tensor->raw_data;
+    if (!data) continue;
+    Tensor own = Tensor::empty({DType::UInt8, {std::ssize(data->view)}});
+    for (std::size_t at = 0; at < own.bytes(); at += kPiece)
+      pieces.emplace_back(data->view.substr(at, kPiece), own.data() + at);
+    total += own.bytes();
+    data = Bytes::of(own);
   }
+  const int cores = threads > 0 ? std::min(threads, available_cores()) : available_cores();
+  ThreadPool(total > kPiece ? cores : 1).for_each(std::ssize(pieces), [&](std::int64_t i, int) {
+    std::ranges::copy(pieces[i].first, reinterpret_cast<char*>(pieces[i].second));
+  });
   return Model(std::move(content), model.source());
 }
 
@@ -91,6 +101,8 @@ struct Engine::Stage {
   std::unique_ptr<const Program> program;
   std::shared_ptr<Stage> previous;
   std::int64_t cuts_before = 0;
+  /// With those of the stages before it.
+  std::int64_t host_kernels = 0;
   double compile_seconds = 0;
   /// Of the results, before containers are taken apart. Empty if it ends at a cut.
   Types results;
@@ -167,7 +179,7 @@ Ceilings measure_ceilings(const SessionOptions& options) {
 }
 
 Engine::Engine(const Model& model, const SessionOptions& options)
-    : model_(with_own_data(model)),
+    : model_(with_own_data(model, options.threads)),
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
       backend_(backend_for(options)),
@@ -276,6 +288,7 @@ std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const 
   auto stage = std::make_shared<Stage>();
   stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), profiles_);
   stage->previous = call.latest;
+  stage->host_kernels = stage->program->report().host_kernels + (call.latest ? call.latest->host_kernels : 0);
   stage->cuts_before = std::ssize(call.outcomes);
   stage->compile_seconds = std::chrono::duration<double>(Clock::now() - call.compile_start).count();
   describe(*stage);
@@ -319,6 +332,7 @@ Report Engine::report() const {
       last_ ? last_->program->report() : Report{.target = std::string(backend_ ? backend_->target() : "reference")};
   report.compile_seconds = last_ ? last_->compile_seconds : 0;
   report.profile = last_profile_;
+  report.host_kernels = last_ ? last_->host_kernels : 0;
   report.cuts = last_ ? last_->cuts_before : 0;
   report.compilations = compilations_;
   return report;

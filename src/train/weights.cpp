@@ -79,7 +79,8 @@ std::map<std::string, bool> recorded_parameters(const proto::Graph& graph) {
 bool is_mask(const Tensor& tensor) {
   const double extreme = tensor.dtype() == DType::Float16 ? -65504 : -3e38;
   if (tensor.dtype() == DType::Float32) {
-    return std::ranges::any_of(tensor.values<float>(), [&](float value) { return value <= extreme; });
+    // Counting, unlike searching, is a loop that the compiler makes fast.
+    return std::ranges::count_if(tensor.values<float>(), [](float value) { return value <= -3e38F; }) > 0;
   }
   return std::ranges::any_of(tensor.to_vector<double>(), [&](double value) { return value <= extreme; });
 }

@@ -43,6 +43,7 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
       sums[i][j] = starts[j];
       if (j * kLanes % kLine != 0) continue;
       __builtin_prefetch(block.c + block.c_rows[first_row + i] + (j * kLanes), 1);
+      __builtin_prefetch(block.c + block.c_rows[first_row + i] + (j * kLanes) + block.next_c, 1, 2);
       if (addend && addend != block.c) __builtin_prefetch(addend + block.c_rows[first_row + i] + (j * kLanes));
     }
   }
@@ -93,7 +94,10 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
 /// The tallest tiles first, and then lower ones for the rows that are left.
 template <Mode kMode, int kVectors, int kRows = most_rows(kVectors)>
 HWY_NOINLINE void multiply_rows(const ProductBlock& block, std::int64_t row = 0) {
-  for (; row + kRows <= std::ssize(block.a_rows); row += kRows) multiply_tile<kMode, kRows, kVectors>(block, row);
+  // Two tiles of 4 rows are faster than one of 6 and one of 2.
+  for (; row + kRows <= std::ssize(block.a_rows) && (kRows != 6 || row + 8 != std::ssize(block.a_rows)); row += kRows) {
+    multiply_tile<kMode, kRows, kVectors>(block, row);
+  }
   if constexpr (kRows > 1) {
     if (row < std::ssize(block.a_rows)) multiply_rows<kMode, kVectors, (kRows > 4 ? 4 : kRows / 2)>(block, row);
   }

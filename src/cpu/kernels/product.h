@@ -29,6 +29,8 @@ struct ProductBlock {
   Epilogue epilogue;
   /// The next block of B, as large as this one, if it should be fetched meanwhile.
   const float* next_b = nullptr;
+  /// From `c` to the next block of rows. A shallow product would otherwise wait for that memory.
+  std::int64_t next_c = 0;
 };
 
 struct ProductKernels {

@@ -56,7 +56,8 @@ TileFunction scalar_reduction(DType lane);
 struct VectorInstructions {
   TileFunction load;
   TileFunction store;
-  /// `outer(inner(a, b), c)`, or on side 1 `outer(c, inner(a, b))`, for sums, differences and products.
+  TileFunction (*load_bytes)(bool is_signed);
+  /// `outer(inner(a, b), c)`, or on side 1 `outer(c, inner(a, b))`. For a selection it is `inner(a, b) ? 0 : c`.
   TileFunction (*compound)(const Op& outer, const Op& inner, int side);
   TileFunction (*elementwise)(const Op& op);
   TileFunction (*reduction)(const Op& combine);

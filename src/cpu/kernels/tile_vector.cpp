@@ -133,12 +133,34 @@ HWY_INLINE V nested(V a, V b, V c) {
 template <V (*kOuter)(V, V)>
 TileFunction around(const Op& inner) {
   if (&inner == &op::Add) return map<nested<kOuter, add>>;
-  return &inner == &op::Sub ? map<nested<kOuter, subtract>> : map<nested<kOuter, multiply>>;
+  if (&inner == &op::Sub) return map<nested<kOuter, subtract>>;
+  return &inner == &op::Mul ? map<nested<kOuter, multiply>> : TileFunction();
 }
+
+HWY_INLINE V zero_if_at_most(V a, V b, V c) { return hn::IfThenZeroElse(hn::Le(a, b), c); }
 
 TileFunction compound(const Op& outer, const Op& inner, int side) {
   if (&outer == &op::Sub) return side == 0 ? around<subtract>(inner) : around<subtract_from>(inner);
-  return &outer == &op::Add ? around<add>(inner) : around<multiply>(inner);
+  if (&outer == &op::Add) return around<add>(inner);
+  if (&outer == &op::Mul) return around<multiply>(inner);
+  // Clip, and the gradients of Clip and Relu.
+  if (side == 0 && &outer == &op::AtMost && &inner == &op::AtLeast) return map<nested<math::minimum, math::maximum>>;
+  return side == 0 && &outer == &op::Select && &inner == &op::LessEqual ? map<zero_if_at_most> : TileFunction();
+}
+
+template <class Byte>
+void load_converted(const TileInstruction& in, const Tile& tile) {
+  for (std::int64_t row = 0; row < tile.rows; ++row) {
+    const Byte* HWY_RESTRICT from = tile.at<Byte>(in.a) + (row * in.row_stride);
+    float* HWY_RESTRICT to = tile.at<float>(in.out) + (row * tile.columns);
+    const std::int64_t stride = in.column_stride;
+    // The compiler makes a vector loop of this for a stride of 1.
+    for (std::int64_t i = 0, count = tile.columns; i < count; ++i) to[i] = stride == 1 ? from[i] : from[i * stride];
+  }
+}
+
+TileFunction load_bytes(bool is_signed) {
+  return is_signed ? load_converted<std::int8_t> : load_converted<std::uint8_t>;
 }
 
 void load_tile(const TileInstruction& in, const Tile& tile) {
@@ -256,7 +278,7 @@ TileFunction reduction(const Op& combine) {
   return &combine == &op::Add ? reduce<Sum> : &combine == &op::Max ? reduce<Greatest> : reduce<Least>;
 }
 
-constexpr VectorInstructions kInstructions{load_tile, store_tile, compound, elementwise, reduction};
+constexpr VectorInstructions kInstructions{load_tile, store_tile, load_bytes, compound, elementwise, reduction};
 
 }  // namespace
 }  // namespace intaglio::cpu::HWY_NAMESPACE

@@ -51,17 +51,42 @@ Values batch_normalized(const Call& call) {
 }
 
 /// Normalises each example within each group of channels. The scale and the bias are for each channel or each group.
-Value group_normalized(const Call& call, std::int64_t groups, bool scales_groups) {
-  const Value x = channels_last(call[0]);
+/// The moments are taken channel by channel, so that every pass over the image goes along whole rows of channels.
+Value group_normalized(Value input, Value scale, Value bias, std::int64_t groups, bool scales_groups, double epsilon) {
+  const Value x = channels_last(input);
+  const std::int64_t batch = x.shape()[0];
   const std::int64_t channels = x.shape().back();
   expect(groups > 0 && channels % groups == 0, "cannot divide {} channels into {} groups", channels, groups);
-  const Shape grouped{x.shape()[0], element_count(between(x.shape(), 1, x.rank() - 1)), groups, channels / groups};
-  const auto operand = [&](std::size_t input) {
-    return scales_groups ? reshape(call[input], {groups, 1})
-                         : reshape(per_channel(call[input], x), {groups, channels / groups});
+  const Ints pixels = range(1, x.rank() - 1);
+  const Value wide = widen(x);
+  const Value guess = detach(mean(wide, pixels));
+  const Value near = wide - guess;
+  const Shape grouped{batch, groups, channels / groups};
+  const Value error = reshape(mean(near, pixels), grouped);
+  const Value own_mean = reshape(guess, grouped);
+  // From each channel's guess to its group's mean.
+  const Value centre = detach(mean(own_mean, {2}));
+  const Value shift = (own_mean - centre) - mean(own_mean - centre + error, {2});
+  const Value variance = mean(reshape(mean(square(near), pixels), grouped) + shift * (2 * error + shift), {2});
+  const auto operand = [&](Value given) {
+    return scales_groups ? reshape(widen(given), {groups, 1})
+                         : reshape(per_channel(given, x), {groups, channels / groups});
   };
-  return channels_second(
-      reshape(normalize(reshape(x, grouped), operand(1), operand(2), {1, 3}, call.real("epsilon")).y, x.shape()));
+  const Value factor = operand(scale) / sqrt(variance + epsilon);
+  const auto by_channel = [&](Value small) { return reshape(broadcast(small, grouped), guess.shape()); };
+  return channels_second(cast(near * by_channel(factor) + by_channel(shift * factor + operand(bias)), x.dtype()));
+}
+
+Value instance_normalized(const Call& call) {
+  const Value x = call[0];
+  const std::int64_t groups = channels_last(x).shape().back();
+  // This is how exporters write a group normalisation.
+  const Value image = x.is(op::Reshape) && x.rank() == 3 ? x.node()[0] : x;
+  const bool is_regrouped =
+      image.rank() >= 3 && image.shape()[0] == x.shape()[0] && groups > 0 && image.shape()[1] % groups == 0;
+  const Value y = group_normalized(is_regrouped ? image : x, per_channel(call[1], channels_last(x)),
+                                   per_channel(call[2], channels_last(x)), groups, true, call.real("epsilon"));
+  return reshape(y, x.shape());
 }
 
 Values layer_normalized(const Call& call) {
@@ -123,11 +148,12 @@ void add_normalization(OperatorRegistry& ops) {
   add_batch_norm(14, 3, {{"training_mode", 0}});
 
   const std::vector<InputRule> affine{{"X", kFloats}, {"scale", like(0)}, {"B", like(0)}};
-  ops.add("InstanceNormalization", since(1), {affine, {{"epsilon", kEpsilon}}},
-          [](const Call& call) { return group_normalized(call, channels_last(call[0]).shape().back(), false); });
+  ops.add("InstanceNormalization", since(1), {affine, {{"epsilon", kEpsilon}}}, instance_normalized);
   ops.add("GroupNormalization", since(18),
-          {affine, {{"epsilon", kEpsilon}, required("num_groups", 0), {"stash_type", 1}}},
-          [](const Call& call) { return group_normalized(call, call.integer("num_groups"), call.opset() < 21); });
+          {affine, {{"epsilon", kEpsilon}, required("num_groups", 0), {"stash_type", 1}}}, [](const Call& call) {
+            return group_normalized(call[0], call[1], call[2], call.integer("num_groups"), call.opset() < 21,
+                                    call.real("epsilon"));
+          });
 
   const std::vector<AttributeRule> trailing{{"axis", -1}, {"epsilon", kEpsilon}, {"stash_type", 1}};
   ops.add("LayerNormalization", since(17),
