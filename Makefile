@@ -4,7 +4,7 @@ VENV := .venv
 PEERS := build/peers
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
-WORKLOADS ?= mlp cnn catenary
+WORKLOADS ?= mlp cnn resnet18 mobilenet_v2 minilm distilgpt2 lstm
 
 .PHONY: all demo build-tests test test-models bench format clean
 
@@ -52,12 +52,10 @@ test-models: build-tests $(PEERS)/installed
 
 bench: $(PEERS)/installed
 	@scripts/require.sh build
-	$(CONFIGURE)
-	cmake --build $(BUILD) --target ceiling
 	$(PEERS)/bin/pip install --quiet . --config-settings=build-dir=build/wheel
-	$(BUILD)/benchmarks/ceiling
 	PATH="$(CURDIR)/$(PEERS)/bin:$$PATH" python benchmarks/race.py $(WORKLOADS) $(RACE_FLAGS)
 	PATH="$(CURDIR)/$(PEERS)/bin:$$PATH" python benchmarks/first_step.py $(WORKLOADS)
+	PATH="$(CURDIR)/$(PEERS)/bin:$$PATH" python benchmarks/latency.py
 
 format: $(VENV)/installed
 	@scripts/require.sh lint

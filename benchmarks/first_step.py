@@ -11,6 +11,7 @@ import os
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,17 @@ import contestants
 from contestants import Job
 
 
-def first_step_seconds(job: Job) -> float:
+def step_seconds(job: Job) -> tuple[float, float]:
+    """The first step with all that comes before it, and a steady one."""
     import intaglio  # noqa: F401  # importing and loading the batch are not part of the figure
 
     batch = dict(np.load(job.file("npz")))
     logging.disable()
     time.sleep(0.3)  # NumPy's threads spin for a while after its import
     started = time.perf_counter()
-    contestants.intaglio(job, batch)()
-    return time.perf_counter() - started
+    step = contestants.intaglio(job, batch)
+    step()
+    return time.perf_counter() - started, statistics.median(timeit.repeat(step, number=1, repeat=3))
 
 
 def main() -> None:
@@ -39,9 +42,10 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for workload in args.workloads:
             job = Job(workload, "train", "cpu", "fp32", len(os.sched_getaffinity(0)), None, str(args.folder))
-            times = [1e3 * pool.apply(first_step_seconds, (job,)) for _ in range(args.runs)]
-            median = statistics.median(times)
-            print(f"{workload:13} first step: median {median:.0f} ms, {min(times):.0f} to {max(times):.0f}")
+            first, steady = 1e3 * np.array([pool.apply(step_seconds, (job,)) for _ in range(args.runs)]).T
+            print(
+                f"{workload:13} first step {np.median(first):.0f} ms, {np.median(first - steady):.0f} over a steady one"
+            )
 
 
 if __name__ == "__main__":

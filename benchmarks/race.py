@@ -21,7 +21,7 @@ import numpy as np
 
 from contestants import Job
 
-# catenary is raced by name only: fusion wins it by so much that it would flatter the mean.
+# The other workloads are raced by name only. Fusion wins catenary by so much that it would flatter the mean.
 NETWORKS = ["mlp", "cnn", "resnet18", "mobilenet_v2", "minilm", "distilgpt2", "lstm"]
 FIELDS = {
     ("train", "cpu"): ["torch", "torch+malloc", "torch.compile", "intaglio"],

@@ -1,11 +1,9 @@
 // 3x3 convolutions by Winograd's F(4x4, 3x3). A task transforms a block of tiles, does the 36 products, and transforms
 // them back, so that the transformed values, which are 2.25 times as many, stay in its cache.
-#include "cpu/kernels/winograd.h"
+#include "cpu/winograd.h"
 
 #include <numeric>
 
-#include "base/memory.h"
-#include "cpu/convolution.h"
 #include "cpu/epilogue.h"
 #include "cpu/kernels/product.h"
 #include "cpu/prepared.h"
@@ -18,43 +16,6 @@ constexpr std::int64_t kBlockTiles = 48;
 constexpr std::int64_t kFewTiles = 72;
 constexpr std::int64_t kBlockChannels = 32;
 constexpr std::int64_t kWidestPanel = 64;
-
-/// With a cache line to spare, so that the 36 planes do not meet in the same cache sets.
-std::int64_t plane(std::int64_t floats) { return round_up(floats, 32) + 16; }
-
-Ints multiples(std::int64_t count, std::int64_t step) { return Layout{{count}, {step}}.positions(); }
-
-/// The tiles that cover a result, and where they lie in a tensor.
-class Tiles {
- public:
-  explicit Tiles(const Shape& result)
-      : rows_(ceil_div(result[1], kTileOutputs)),
-        columns_(ceil_div(result[2], kTileOutputs)),
-        count_(result[0] * rows_ * columns_) {}
-
-  std::int64_t count() const { return count_; }
-
-  TileView view(std::int64_t tile, const Shape& shape, std::int64_t size, const Ints& before) const {
-    const std::int64_t top = (tile / columns_ % rows_ * kTileOutputs) - before[0];
-    const std::int64_t left = (tile % columns_ * kTileOutputs) - before[1];
-    const std::int64_t row_stride = shape[2] * shape[3];
-    const auto within = [&](std::int64_t index) { return std::clamp<std::int64_t>(index, 0, size); };
-    return {(((tile / columns_ / rows_ * shape[1]) + top) * row_stride) + (left * shape[3]),
-            row_stride,
-            shape[3],
-            within(-top),
-            within(shape[1] - top),
-            within(-left),
-            within(shape[2] - left)};
-  }
-  TileView result_view(std::int64_t tile, const Shape& shape) const {
-    return view(tile, shape, kTileOutputs, no_padding_);
-  }
-
- private:
-  std::int64_t rows_, columns_, count_;
-  Ints no_padding_{0, 0};
-};
 
 /// Transforms a filter for a panel of result channels. For the input's gradient, the channels change places and the
 /// taps are flipped.
@@ -208,97 +169,6 @@ class Winograd {
   PreparedOperand filter_;
 };
 
-/// A task sums over a part of the tiles, for a block of input channels and one of result channels.
-class WinogradFilterGradient {
- public:
-  WinogradFilterGradient(const Step& step, ConvolutionShape shape, const Machine& machine)
-      : x_(step.inputs[0]),
-        y_(step.inputs[1]),
-        to_(step.outputs[0]),
-        shape_(std::move(shape)),
-        tiles_(shape_.y),
-        kernels_(winograd_kernels(machine.target)),
-        product_(product_kernels(machine.target)),
-        in_blocks_(ceil_div(shape_.x[3], kSide)),
-        out_blocks_(ceil_div(shape_.y[3], kSide)),
-        parts_(std::min(ceil_div(tiles_.count(), kDepth),
-                        in_blocks_ * out_blocks_ >= 4L * machine.threads
-                            ? 1
-                            : machine.threads / std::gcd<std::int64_t>(in_blocks_ * out_blocks_, machine.threads))),
-        size_(shape_.x[3] * shape_.y[3] * kTaps),
-        threads_(machine.threads) {}
-
-  std::size_t scratch_bytes() const { return ((threads_ * thread_floats_) + ((parts_ - 1) * size_)) * sizeof(float); }
-
-  void operator()(const Frame& frame) const {
-    auto* scratch = reinterpret_cast<float*>(frame.scratch);
-    float* parts = scratch + (threads_ * thread_floats_);
-    frame.pool.for_each(parts_ * in_blocks_ * out_blocks_, [&](std::int64_t task, int thread) {
-      const std::int64_t part = task / in_blocks_ / out_blocks_;
-      run_task(frame, part, task % in_blocks_ * kSide, task / in_blocks_ % out_blocks_ * kSide,
-               scratch + (thread * thread_floats_), part == 0 ? frame.at<float>(to_) : parts + ((part - 1) * size_));
-    });
-    if (parts_ == 1) return;
-    for_stretches(frame.pool, size_, kGrain, [&](std::int64_t begin, std::int64_t end) {
-      product_.add_parts(parts + begin, parts_ - 1, size_, frame.at<float>(to_) + begin, end - begin);
-    });
-  }
-
- private:
-  static constexpr std::int64_t kSide = 64;
-  static constexpr std::int64_t kDepth = 32;
-
-  void run_task(const Frame& frame, std::int64_t part, std::int64_t first_in, std::int64_t first_out, float* inputs,
-                float* result) const {
-    float* gradients = inputs + (kPoints * tile_plane_);
-    float* sums = gradients + (kPoints * tile_plane_);
-    const std::int64_t ins = std::min(kSide, shape_.x[3] - first_in);
-    const std::int64_t outs = std::min(kSide, shape_.y[3] - first_out);
-    const std::int64_t begin = tiles_.count() * part / parts_;
-    const std::int64_t end = tiles_.count() * (part + 1) / parts_;
-    for (std::int64_t first = begin; first < end; first += kDepth) {
-      const std::int64_t count = std::min(kDepth, end - first);
-      for (std::int64_t i = 0; i < count; ++i) {
-        kernels_.input(frame.at<float>(x_) + first_in,
-                       tiles_.view(first + i, shape_.x, kTileInputs, shape_.window.before), ins, inputs + rows_[i],
-                       tile_plane_);
-        kernels_.output_gradient(frame.at<float>(y_) + first_out, tiles_.result_view(first + i, shape_.y), outs,
-                                 gradients + rows_[i], tile_plane_);
-      }
-      for (std::int64_t point = 0; point < kPoints; ++point) {
-        for (std::int64_t j = 0; j < outs; j += product_.panel_width) {
-          float* sum = sums + (point * sum_plane_) + j;
-          product_.multiply({.a = inputs + (point * tile_plane_),
-                             .a_rows = std::span(channels_).first(ins),
-                             .a_depth = std::span(rows_).first(count),
-                             .b = gradients + (point * tile_plane_) + j,
-                             .b_stride = kSide,
-                             .c = sum,
-                             .c_rows = rows_.data(),
-                             .columns = std::min(product_.panel_width, round_up(outs - j, product_.lanes)),
-                             .epilogue = {.addend = first == begin ? nullptr : sum}});
-        }
-      }
-    }
-    for (std::int64_t i = 0; i < ins; ++i)
-      kernels_.filter_gradient(sums + rows_[i], sum_plane_, outs, inputs + (i * kTaps * kSide), kSide);
-    const std::int64_t stride = shape_.x[3] * kTaps;
-    product_.transpose(inputs, kSide, ins * kTaps, outs, result + (first_out * stride) + (first_in * kTaps), stride);
-  }
-
-  Address x_, y_, to_;
-  ConvolutionShape shape_;
-  Tiles tiles_;
-  const WinogradKernels& kernels_;
-  const ProductKernels& product_;
-  std::int64_t in_blocks_, out_blocks_, parts_, size_, threads_;
-  Ints channels_ = range(kSide);
-  Ints rows_ = multiples(kSide, kSide);
-  std::int64_t tile_plane_ = plane(kDepth * kSide);
-  std::int64_t sum_plane_ = plane(kSide * kSide);
-  std::int64_t thread_floats_ = kPoints * ((2 * tile_plane_) + sum_plane_);
-};
-
 }  // namespace
 
 bool suits_winograd(const ConvolutionShape& shape) {
@@ -316,8 +186,7 @@ bool suits_winograd(const ConvolutionShape& shape) {
 Kernel compile_winograd(const Step& step, const Machine& machine) {
   const ConvolutionShape shape(*step.node);
   if (!shape.is_filter_gradient) return Winograd(step, shape, machine).kernel();
-  const WinogradFilterGradient kernel(step, shape, machine);
-  return {kernel, kernel.scratch_bytes()};
+  return compile_winograd_filter_gradient(step, machine);
 }
 
 }  // namespace intaglio::cpu

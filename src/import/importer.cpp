@@ -42,6 +42,12 @@ std::vector<int> Importer::operations_for(const Names& names) {
     needed.push_back(maker);
   };
   for (const std::string& name : names) need(blueprint_.at(name));
+  // A node without outputs is there for its effect.
+  for (int number = 0; number < std::ssize(is_imported_); ++number) {
+    if (!blueprint_.operations()[number].outputs.empty() || is_imported_[number]) continue;
+    is_imported_[number] = true;
+    needed.push_back(number);
+  }
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows
   for (std::size_t next = 0; next < needed.size(); ++next) {
     std::ranges::for_each(blueprint_.operations()[needed[next]].inputs, need);

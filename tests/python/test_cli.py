@@ -199,3 +199,18 @@ def test_an_array_cut_at_any_length(encode):
         Path("cut").write_bytes(whole[:length])
         with pytest.raises(ig.FileError, match="cut"):
             ig.load_array("cut")
+
+
+def test_bench_counts_the_arithmetic_and_names_the_nodes():
+    result = json.loads(intaglio("bench model.onnx --shape x=50,4 --seconds 0 --json --trace trace.json").stdout)
+    assert result["flops"] == 2 * 50 * (4 * 8 + 8 * 3)
+    assert result["ceilings"]["flops"] > 0 < result["ceilings"]["bytes"]
+    assert any("Tanh" in node for kernel in result["kernels"] for node in kernel["nodes"])
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events] == [kernel["name"] for kernel in result["kernels"]]
+    assert "adam_update" in intaglio("bench model.onnx --data data.npz --loss cross-entropy --seconds 0").stdout
+
+
+@pytest.mark.parametrize(("shape", "words"), [("z=1,4", "no input"), ("x=1,four", "no size"), ("x", "NAME=SIZE")])
+def test_bench_refuses_a_wrong_shape(shape, words):
+    assert words in intaglio(f"bench model.onnx --shape {shape}", status=2).stderr

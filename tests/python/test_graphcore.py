@@ -339,3 +339,12 @@ def test_a_wide_beam_finds_the_likeliest_spellings():
 def test_bad_input_is_refused(node, message):
     with pytest.raises(ig.Error, match=message):
         node.run()
+
+
+def test_abort_stops_the_run_when_its_condition_holds():
+    model = parse("(float x, int32 stop) => (float y) { y = Neg(x) }")
+    model.opset_import.append(onnx.helper.make_opsetid("ai.graphcore", 1))
+    model.graph.node.append(onnx.helper.make_node("Abort", ["stop"], [], "guard", domain="ai.graphcore"))
+    assert run(model, {"x": np.float32(2), "stop": np.int32(0)}) == [-2]
+    with pytest.raises(ig.InputError, match=r"guard.*aborted"):
+        run(model, {"x": np.float32(2), "stop": np.int32(1)})

@@ -185,3 +185,12 @@ def test_a_session_works_on_both_sides_of_a_fork():
     model = classifier().SerializeToString()
     done = subprocess.run([sys.executable, "-c", FORKING], input=model, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_profile_has_each_kernel_of_the_last_call():
+    session = ig.InferenceSession(classifier(), profile=True)
+    session.run(None, {"x": normal(5, 4)})
+    report = session.report()
+    assert len(report["profile"]) == report["kernels"]
+    assert sum(kernel["flops"] for kernel in report["profile"]) == 2 * 5 * (4 * 8 + 8 * 3)
+    assert all(kernel["seconds"] > 0 and kernel["nodes"] for kernel in report["profile"])

@@ -230,3 +230,9 @@ def test_training_moves_floats_around_frozen_integers():
 def test_parameters_that_do_not_fit_are_refused(op, x, constants, attributes, message):
     with pytest.raises(ig.Error, match=message):
         run(one_node(op, {"x": x}, constants, **attributes), {"x": x})
+
+
+def test_a_wide_integer_convolution_is_exact():
+    feeds = {"x": codes(u8, 2, 32, 12, 12)}
+    model = one_node("ConvInteger", feeds, [codes(u8, 24, 32, 3, 3), u8(3)], pads=[1, 1, 1, 1])
+    np.testing.assert_array_equal(run(model, feeds)[0], run_in_onnxruntime(model, feeds)[0], strict=True)

@@ -236,3 +236,13 @@ def test_a_float16_model_keeps_updates_too_small_for_its_type():
         trainer.step({"x": np.ones((1, 2), np.float16)})
     np.testing.assert_array_equal(trainer.weights()["w"], np.full(2, 0.99, np.float16), strict=True)
     onnx.checker.check_model(trainer.model().to_bytes(), full_check=True)
+
+
+def test_a_frozen_weight_that_was_packed_can_be_replaced():
+    model = parse(
+        "(float[9,40] x) => (float[9,70] y) { h = Mul(x, s)  y = MatMul(h, w) }", s=normal(40), w=normal(40, 70)
+    )
+    trainer = trainer_for(model, loss="y", optimizer=ig.optim.SGD(lr=0), freeze=["w"], anchors=["y"])
+    for seed in range(3):
+        trainer.set_weights({"w": normal(40, 70, seed=seed)})
+        assert_close(trainer.step({"x": normal(9, 40)})["y"], normal(9, 40) * normal(40) @ normal(40, 70, seed=seed))

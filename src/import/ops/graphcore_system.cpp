@@ -96,7 +96,11 @@ void add_graphcore_system(OperatorRegistry& ops) {
                            "HostStore", "Stash", "Restore"}) {
     ops.refuse(name, graphcore(), "it only makes sense on an IPU");
   }
-  ops.refuse("Abort", graphcore(), "it has no result, and a node runs only when its result is needed");
+  ops.add("Abort", graphcore(), {.inputs = {optional_setting("condition", kNumbers | kBool)}, .outputs = 0},
+          [](const Call& call) {
+            if (!call[0] || call.known(0).item<double>() != 0) fail<InputError>("the model has aborted the run");
+            return Values();
+          });
 }
 
 }  // namespace intaglio

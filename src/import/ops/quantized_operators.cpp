@@ -21,6 +21,14 @@ Value standard(const Call& call, const std::string& name, Values operands, std::
   return op.meaning(Call(std::move(operands), attributes, opset, {true}, call.context())).values[0];
 }
 
+/// Winograd's convolution would round sums of whole numbers, so this one is a product from the start.
+Value exact_convolution(const Call& call, Value x, Value filter, Value bias = {}) {
+  Value y = standard(call, "Conv", {x, filter}).node()[0];
+  if (call.integer("group") == 1) y = decompose(y.node())[0];
+  expect(!bias || bias.shape() == Shape{y.shape().back()}, "the bias does not fit {} channels", y.shape().back());
+  return channels_second(bias ? y + bias : y);
+}
+
 /// A scale or zero point for each row or column of `matrix`, which a product sums along the axis `summed`, -1 or -2.
 Value per_line(Value parameter, Value matrix, std::int64_t summed) {
   if (!parameter || parameter.size() == 1) return per_tensor(parameter);
@@ -62,7 +70,7 @@ Value matmul_integer(const Call& call) {
 Value conv_integer(const Call& call) {
   const Value w = call[1];
   expect(w.rank() > 2, "cannot convolve {} with a filter of shape {}", call[0].shape(), w.shape());
-  return integer_product([&](Value x, Value filter) { return standard(call, "Conv", {x, filter}); },
+  return integer_product([&](Value x, Value filter) { return exact_convolution(call, x, filter); },
                          centred(call[0], per_tensor(call[2])), filter_factor(w, call[3]),
                          element_count(between(w.shape(), 1, w.rank())));
 }
@@ -107,7 +115,7 @@ Value in_standard_layout(const Call& call, Value x, const std::function<Value(Va
 Value qlinear_conv(const Call& call) {
   return in_standard_layout(call, centred(call[0], per_tensor(call[2])), [&](Value x) {
     const Value bias = call[8] ? centred(call[8], {}) : Value();
-    const Value sums = standard(call, "Conv", {x, filter_factor(call[3], call[5]), bias});
+    const Value sums = exact_convolution(call, x, filter_factor(call[3], call[5]), bias);
     return requantized(call, 6, sums, per_tensor(call[1]) * per_axis(call[4], sums, 1));
   });
 }
