@@ -69,6 +69,8 @@ constexpr std::array kKernelKinds{
     KernelKind{&op::Conv, compile_depthwise, is_by_channel},
     KernelKind{&op::ConvInputGradient, compile_depthwise, is_by_channel},
     KernelKind{&op::ConvFilterGradient, compile_depthwise, is_by_channel},
+    KernelKind{&op::Gelu, compile_gelu, is_float32, nullptr, first_over_first},
+    KernelKind{&op::GeluGradient, compile_gelu, is_float32, nullptr, over_first_two},
     KernelKind{&op::Softmax, compile_rows, has_plain_rows, dense_rows, first_over_first},
     KernelKind{&op::MaskedSoftmax, compile_rows, has_plain_rows, dense_rows, over_first_two},
     KernelKind{&op::SoftmaxGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},

@@ -88,6 +88,8 @@ Kernel compile_pooling(const Step& step, const Machine& machine);
 Kernel compile_update(const Step& step, const Machine& machine);
 /// For softmax and normalize along the last axis, and their gradients.
 Kernel compile_rows(const Step& step, const Machine& machine);
+/// For gelu and its gradient.
+Kernel compile_gelu(const Step& step, const Machine& machine);
 /// For loop and count_trips.
 Kernel compile_loop(const Step& step, const Machine& machine);
 Kernel compile_host(const Step& step, const Machine& machine);

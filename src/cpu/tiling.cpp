@@ -7,7 +7,7 @@ namespace {
 
 using Level = Tiling::Level;
 
-constexpr std::int64_t kWorkInChunk = 1 << 16;
+constexpr std::int64_t kWorkInChunk = 1 << 15;
 /// Enough to balance the threads, and to keep each chunk's sums short and so accurate.
 constexpr std::int64_t kChunks = 64;
 /// Totals for each chunk may take this share of the region's elements.
@@ -144,7 +144,8 @@ Tiling tile(const Shape& shape, const std::vector<Stream>& streams, std::int64_t
 
   const std::int64_t elements = element_count(shape);
   const std::int64_t most = std::max<std::int64_t>(kChunks, 4 * static_cast<std::int64_t>(threads));
-  divide_into_chunks(tiling, streams, elements, std::clamp<std::int64_t>(elements * cost / kWorkInChunk, 1, most));
+  const std::int64_t chunks = std::clamp<std::int64_t>(elements * cost / kWorkInChunk, 1, most);
+  divide_into_chunks(tiling, streams, elements, chunks > threads ? chunks / threads * threads : chunks);
   return tiling;
 }
 

@@ -1,5 +1,7 @@
 #include "ir/fused.h"
 
+#include <numbers>
+
 #include "ir/op.h"
 
 namespace intaglio {
@@ -22,6 +24,8 @@ Values decompose_fused(const Node& node) {
   return {minimum(maximum(sum, node.attributes.real("low")), node.attributes.real("high"))};
 }
 
+Value normal_distribution(Value x) { return (1 + erf(x * (1 / std::numbers::sqrt2))) * 0.5; }
+
 Value without_nan(Value x) { return select(equal(x, x), x, 0); }
 
 Values decompose_row_norm_gradient(const Node& node) {
@@ -35,6 +39,25 @@ Values decompose_row_norm_gradient(const Node& node) {
 }  // namespace
 
 const Op op::Fused({.name = "fused", .kind = Kind::Composite, .infer = infer_fused, .decompose = decompose_fused});
+
+const Op op::Gelu({
+    .name = "gelu",
+    .kind = Kind::Composite,
+    .infer = like_floats<1>,
+    .decompose = [](const Node& node) { return Values{node[0] * normal_distribution(node[0])}; },
+    .derivative = [](const Backward& d) { return apply(op::GeluGradient, {d.x, d.g}); },
+});
+
+const Op op::GeluGradient({
+    .name = "gelu_gradient",
+    .kind = Kind::Composite,
+    .infer = like_floats<2>,
+    .decompose =
+        [](const Node& node) {
+          const Value density = exp(square(node[0]) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+          return Values{node[1] * (normal_distribution(node[0]) + node[0] * density)};
+        },
+});
 
 const Op op::MaskedSoftmax({
     .name = "masked_softmax",

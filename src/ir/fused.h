@@ -11,6 +11,8 @@ extern const Op AtLeast, AtMost;
 /// `of(a, b) + bias + addend`, kept between `low` and `high`, where `of` names a product or a convolution, whose
 /// attributes it has too. The bias repeats along the result's elements. Either term may be a `full` of 0.
 extern const Op Fused;
+/// `x` times the normal distribution at `x`; and from `x` and the result's gradient, that of `x`.
+extern const Op Gelu, GeluGradient;
 /// The softmax of `x + mask` along the last axis. With `zeroes_nan`, a row that is masked throughout gives zeros.
 extern const Op MaskedSoftmax;
 /// From a softmax's result and its gradient, to the gradient of its operand. A result that is NaN counts as 0.

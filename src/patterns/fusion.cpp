@@ -1,4 +1,6 @@
 // Rewrites that hand more work to one kernel.
+#include <numbers>
+
 #include "ir/fused.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
@@ -125,6 +127,32 @@ Replacement recognise_masked_softmax(const Site& at) {
   return apply(op::MaskedSoftmax, {plain[0], plain.is(op::Softmax) ? full_like(y, 0) : plain[1]}, {{"zeroes_nan", 1}});
 }
 
+/// x * (1 + erf(x / sqrt(2))) * 0.5, with the factors and the terms in any order.
+Replacement recognise_gelu(const Site& at) {
+  const Node& node = at.node;
+  if (!node.is(op::Mul) || node.type().dtype != DType::Float32) return {};
+  const std::size_t inner = node[0].is(op::Mul) && at.uses(node[0]) == 1 ? 0 : 1;
+  if (!node[inner].is(op::Mul) || at.uses(node[inner]) != 1) return {};
+  Values factors{node[1 - inner], node[inner].node()[0], node[inner].node()[1]};
+  if (std::erase_if(factors, [](Value factor) { return uniform_value(factor) == 0.5; }) != 1) return {};
+  const auto beside = [](Value pair, const Op& op, double number) -> Value {
+    for (std::size_t side = &op == &op::Div ? 1 : 0; side < 2 && pair.is(op); ++side) {
+      if (uniform_value(pair.node()[side]) == static_cast<float>(number)) return pair.node()[1 - side];
+    }
+    return {};
+  };
+  for (std::size_t side = 0; side < 2; ++side) {
+    const Value x = factors[side];
+    const Value error = beside(factors[1 - side], op::Add, 1);
+    if (!error || !error.is(op::Erf)) continue;
+    const Value scaled = error.node()[0];
+    if (x.same(beside(scaled, op::Div, std::numbers::sqrt2)) ||
+        x.same(beside(scaled, op::Mul, 1 / std::numbers::sqrt2)))
+      return apply(op::Gelu, {x});
+  }
+  return {};
+}
+
 Replacement scatter_into_sum(const Site& at) {
   for (std::size_t side = 0; side < 2 && at.node.is(op::Add); ++side) {
     Value term = at.node[side];
@@ -146,6 +174,10 @@ void add_fusions(PatternRegistry& patterns) {
                 .description = "Joins a softmax with the mask before it and the removal of NaN after it",
                 .phase = Phase::Forward,
                 .rewrite = recognise_masked_softmax});
+  patterns.add({.name = "RecogniseGelu",
+                .description = "Turns x * (1 + erf(x / sqrt(2))) / 2, as exporters write it, back into one GELU",
+                .phase = Phase::Forward,
+                .rewrite = recognise_gelu});
   patterns.add({.name = "ScatterIntoSum",
                 .description = "Adds an embedding's gradient straight into the other gradients of its table",
                 .phase = Phase::Lowering,

@@ -1,5 +1,6 @@
 // Rewrites that move views. Import wraps each convolution in transposes, to and from channels-last; these rules sink
 // them until they meet and cancel.
+#include "ir/fused.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
 #include "patterns/registry.h"
@@ -40,9 +41,8 @@ bool absorbs(Value x, const Ints& order) {
 Replacement sink_transposes(const Site& at) {
   const Node& node = at.node;
   const bool is_per_axis = node.is(op::Pad) || node.is(op::Slice);
-  if (node.op->kind != Kind::Elementwise && node.op->kind != Kind::Reduction && !node.is(op::Concat) && !is_per_axis) {
-    return {};
-  }
+  const bool is_elementwise = node.op->kind == Kind::Elementwise || node.is(op::Gelu) || node.is(op::GeluGradient);
+  if (!is_elementwise && node.op->kind != Kind::Reduction && !node.is(op::Concat) && !is_per_axis) return {};
   const auto first = std::ranges::find_if(node.inputs, [](Value x) { return x.is(op::Transpose); });
   // Empty operands absorb any transpose, and so would pass one back and forth for ever.
   if (first == node.inputs.end() || node.result().size() == 0) return {};

@@ -119,9 +119,9 @@ std::vector<Case> cases() {
       recurrence(false, 0),
       update(op::SgdUpdate, 3, update::Sgd::kScalars),
       update(op::AdamUpdate, 4, update::Adam::kScalars)};
-  for (const Op* op :
-       {&op::Copy, &op::Neg, &op::Abs, &op::Sign, &op::Floor, &op::Ceil, &op::Round, &op::Relu, &op::Exp, &op::Expm1,
-        &op::Tanh, &op::Sigmoid, &op::Erf, &op::Sin, &op::Cos, &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh}) {
+  for (const Op* op : {&op::Copy, &op::Neg,  &op::Abs,   &op::Sign, &op::Floor,   &op::Ceil, &op::Round,
+                       &op::Relu, &op::Exp,  &op::Expm1, &op::Tanh, &op::Sigmoid, &op::Erf,  &op::Sin,
+                       &op::Cos,  &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh,    &op::Gelu}) {
     all.push_back(unary(*op));
   }
   for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost})

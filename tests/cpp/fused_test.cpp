@@ -1,6 +1,8 @@
 // The kernels that stand for several ops, against the reference evaluator.
 #include "ir/fused.h"
 
+#include <numbers>
+
 #include "support.h"
 
 namespace intaglio {
@@ -127,6 +129,25 @@ TEST(Rows, MatchTheReference) {
                       with_gradients([](In in) { return normalize(in[0], in[1], in[2], {2}, 1e-5).y; })},
                      5e-5);
   }
+}
+
+TEST(Gelu, KeepsItsRelativeAccuracyFarIntoTheTail) {
+  std::vector<float> xs{0, 1e-30F, -1e-30F, 1e30F, -1e30F, INFINITY};
+  for (int i = -1200; i < 1200; ++i) xs.push_back(static_cast<float>(i) * 0.0101F);
+  const Example example({Tensor({std::ssize(xs)}, xs)}, [](In in) { return Values{apply(op::Gelu, in)}; });
+  for (const cpu::Target target : cpu::supported_targets()) {
+    const Reals ys = run_compiled(example, {}, target).results[0].to_vector<double>();
+    for (std::size_t i = 0; i < xs.size(); ++i) {
+      const double x = xs[i];
+      const double exact = x * std::erfc(-x / std::numbers::sqrt2) / 2;
+      // Rounding x^2 costs that many times the precision.
+      EXPECT_TRUE(ys[i] == exact || std::abs(ys[i] - exact) < std::abs(exact) * 1e-7 * (6 + std::min(x * x, 150.0)))
+          << x;
+    }
+  }
+  expect_agreement({{random_tensor({999}, DType::Float32, -8, 8), random_tensor({999})},
+                    with_gradients([](In in) { return apply(op::Gelu, in); })},
+                   1e-6);
 }
 
 TEST(Normalize, KeepsASmallVarianceAboutALargeMean) {

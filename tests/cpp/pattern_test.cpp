@@ -1,4 +1,6 @@
 // Every pattern fires, and leaves the results as the reference evaluator has them without it.
+#include <numbers>
+
 #include "patterns/driver.h"
 #include "support.h"
 
@@ -66,6 +68,8 @@ std::multimap<std::string, Formula> formulas() {
          const Value y = softmax(in[2] + in[0], 2);
          return select(is_nan(y), 0, y);
        })},
+      {"RecogniseGelu", one([](In in) { return in[0] * 0.5 * (erf(in[0] / std::numbers::sqrt2) + 1); })},
+      {"RecogniseGelu", one([](In in) { return in[0] * (0.5 * (1 + erf(in[0] * (1 / std::numbers::sqrt2)))); })},
       {"ScatterIntoSum", one([](In in) {
          return in[0] +
                 scatter(full_like(in[0], 0), in[0].graph().constant({{2, 3}, Ints{0, 0, 2, 1, 2, 1}}), in[1], "add");

@@ -24,6 +24,12 @@ SITES = {
     "SinkTransposes": "a = Transpose(x)  b = Sin(a)  y = Transpose(b)",
     "SinkBroadcasts": "a = Expand(x, larger)  y = Sin(a)",
     "TransposeInProducts": "a = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(a, x)",
+    "RecogniseMaskedSoftmax": "a = Add(x, w)  b = Softmax(a)  c = IsNaN(b)  z = Sub(one, one)  y = Where(c, z, b)",
+    "RecogniseGelu": "a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)",
+    "ScatterIntoSum": """s = Shape(x)  z = ConstantOfShape(s)  a = ScatterND<reduction = "add">(z, rows, x)
+        y = Add(a, x)""",
+    "FuseEpilogues": "a = MatMul(x, square)  b = Add(a, w)  y = Relu(b)",
+    "Winograd": "a = Tile(x, repeats)  y = Conv<pads = [1, 1, 1, 1]>(a, filter)",
 }
 
 
@@ -37,6 +43,12 @@ def model_with(nodes):
         three=np.float32(3),
         larger=[5, 2, 3, 4, 4],
         last=[-1],
+        root=np.float32(2**0.5),
+        half=np.float32(0.5),
+        rows=[[1], [1]],
+        square=normal(4, 4),
+        repeats=[1, 6, 3, 2],
+        filter=normal(16, 18, 3, 3) / 20,
     )
 
 

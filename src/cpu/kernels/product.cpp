@@ -127,6 +127,47 @@ bool is_run(Offsets offsets) {
          offsets.end();
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Four floats from every fourth of the columns, side by side.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* from, const std::int64_t* columns) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, from + columns[0]);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_fours(half, from, columns + hn::MaxLanes(half)), load_fours(half, from, columns));
+  }
+}
+#endif
+
+/// panel[k * stride + j] = from[columns[j] + k], for a vector of columns and a depth that is a multiple of 4.
+HWY_INLINE void turn_columns(const float* from, const std::int64_t* offsets, std::int64_t depth, float* panel,
+                             std::int64_t stride) {
+#if HWY_TARGET == HWY_SCALAR
+  for (std::int64_t k = 0; k < depth; ++k) panel[k * stride] = from[offsets[0] + k];
+#else
+  const Floats all;
+  std::array<std::int64_t, kLanes> columns;
+  std::copy_n(offsets, kLanes, columns.begin());
+  for (std::int64_t k = 0; k < depth; k += 4, from += 4, panel += 4 * stride) {
+#pragma GCC unroll 4
+    for (std::int64_t j = 0; j < kLanes; j += 4) __builtin_prefetch(from + columns[j + (k / 4 % 4)] + (4 * kLine));
+    const Vector first = load_fours(all, from, columns.data());
+    const Vector second = load_fours(all, from, &columns[1]);
+    const Vector third = load_fours(all, from, &columns[2]);
+    const Vector fourth = load_fours(all, from, &columns[3]);
+    const Vector even_low = hn::InterleaveLower(all, first, third);
+    const Vector odd_low = hn::InterleaveLower(all, second, fourth);
+    const Vector even_high = hn::InterleaveUpper(all, first, third);
+    const Vector odd_high = hn::InterleaveUpper(all, second, fourth);
+    store(hn::InterleaveLower(all, even_low, odd_low), panel);
+    store(hn::InterleaveUpper(all, even_low, odd_low), panel + stride);
+    store(hn::InterleaveLower(all, even_high, odd_high), panel + (2 * stride));
+    store(hn::InterleaveUpper(all, even_high, odd_high), panel + (3 * stride));
+  }
+#endif
+}
+
 /// Fills the first `filled` columns of the panel.
 void pack_stretch(const float* b, Offsets depth, Offsets columns, float* panel, std::int64_t stride,
                   std::int64_t filled) {
@@ -151,23 +192,13 @@ void pack_stretch(const float* b, Offsets depth, Offsets columns, float* panel, 
     for (std::int64_t j = width / kLanes * kLanes; j < filled; j += kLanes) store(splat(0), panel + (k * stride) + j);
   }
   const std::int64_t turned = is_run(depth) ? std::ssize(depth) / 4 * 4 : 0;
-  // A line of the panel's rows at a time: that many columns are few enough for the processor to follow.
-  for (std::int64_t first = 0; first < width; first += kLine) {
-    const Offsets group = columns.subspan(first, std::min(kLine, width - first));
-    const std::int64_t fours = std::ssize(group) / 4 * 4;
-    for (std::int64_t k = 0; k < turned; k += 4) {
-      const float* from = b + depth[0] + k;
-      for (std::int64_t j = 0; j < fours; j += 4) {
-        float* to = panel + (k * stride) + first + j;
-        __builtin_prefetch(from + group[j + (k / 4 % 4)] + (4 * kLine));
-        transpose_4x4({from + group[j], from + group[j + 1], from + group[j + 2], from + group[j + 3]},
-                      {to, to + stride, to + (2 * stride), to + (3 * stride)});
-      }
-    }
-    for (std::int64_t k = fours == std::ssize(group) ? turned : 0; k < std::ssize(depth); ++k) {
-      for (std::int64_t j = k < turned ? fours : 0; j < std::ssize(group); ++j) {
-        panel[(k * stride) + first + j] = b[depth[k] + group[j]];
-      }
+  // A vector of columns at a time: that many are few enough for the processor to follow.
+  for (std::int64_t first = 0; first < width; first += kLanes) {
+    const Offsets group = columns.subspan(first, std::min(kLanes, width - first));
+    const bool is_full = std::ssize(group) == kLanes && turned > 0;
+    if (is_full) turn_columns(b + depth[0], group.data(), turned, panel + first, stride);
+    for (std::int64_t k = is_full ? turned : 0; k < std::ssize(depth); ++k) {
+      for (std::int64_t j = 0; j < std::ssize(group); ++j) panel[(k * stride) + first + j] = b[depth[k] + group[j]];
     }
   }
 }

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "import/ops/families.h"
+#include "ir/fused.h"
 
 namespace intaglio {
 namespace {
@@ -64,7 +65,7 @@ Value softplus(Value x) { return select(x > 0, x, 0) + log1p(exp(select(x > 0, -
 
 Value gelu(Value x, bool approximate) {
   const Value wide = widen(x);
-  if (!approximate) return cast(wide * 0.5 * (1 + erf(wide * (1 / std::numbers::sqrt2))), x.dtype());
+  if (!approximate) return cast(apply(op::Gelu, {wide}), x.dtype());
   // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return cast(wide * sigmoid(wide * (square(wide) * (0.044715 * kSlope) + kSlope)), x.dtype());

@@ -1,0 +1,77 @@
+// GELU and its gradient. One exponential gives both the normal distribution and its density.
+// clang-format off
+#include "cpu/kernels/highway.h"
+#include "cpu/kernel.h"
+#include "ir/fused.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/gelu.cpp"
+#include <hwy/foreach_target.h>
+#include "cpu/kernels/math-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace intaglio::cpu::HWY_NAMESPACE {
+namespace {
+
+struct Normal {
+  /// exp(-x^2 / 2)
+  Vector bell;
+  Vector distribution;
+};
+
+/// The polynomial is a fit of the tail over the bell, with a relative error below 2e-7.
+HWY_INLINE Normal normal(Vector x) {
+  constexpr float kFarthest = 12.5F;  // where the tail is still a normal number, and so is fast
+  const Vector size = math::at_most(hn::Abs(x), kFarthest);
+  IntegerVector n;
+  const Vector rise = math::reduce_exponential(hn::Mul(hn::Mul(size, splat(-0.5F)), size), n);
+  const Vector scale = hn::IfThenZeroElse(hn::Eq(size, splat(kFarthest)), math::power_of_two(n));
+  const Vector bell = hn::MulAdd(rise, scale, scale);
+  const Vector t = hn::Div(splat(1), hn::MulAdd(size, splat(0.3F), splat(1)));
+  const Vector tail =
+      hn::Mul(hn::Mul(bell, t), math::polynomial(t, 0.0354310446F, -0.156190348F, 0.204614108F, -0.0520888385F,
+                                                 0.127721768F, 0.100166598F, 0.120713674F, 0.11963191F));
+  return {bell, hn::IfThenElse(hn::Gt(x, splat(0)), hn::Sub(splat(1), tail), tail)};
+}
+
+void gelu(const float* x, const float* /*gradient*/, float* y, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    __builtin_prefetch(x + i + kAhead, 0, 2);
+    __builtin_prefetch(y + i + kAhead, 1, 2);
+    const Vector value = load_first(x + i, count - i);
+    store_first(hn::Mul(value, normal(value).distribution), y + i, count - i);
+  }
+}
+
+void gelu_gradient(const float* x, const float* gradient, float* y, std::int64_t count) {
+  constexpr float kPeakDensity = 0.398942280F;
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    __builtin_prefetch(x + i + kAhead, 0, 2);
+    __builtin_prefetch(gradient + i + kAhead, 0, 2);
+    const Vector value = load_first(x + i, count - i);
+    const Normal at = normal(value);
+    const Vector slope = hn::MulAdd(hn::Mul(value, splat(kPeakDensity)), at.bell, at.distribution);
+    store_first(hn::Mul(load_first(gradient + i, count - i), slope), y + i, count - i);
+  }
+}
+
+}  // namespace
+}  // namespace intaglio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace intaglio::cpu {
+
+Kernel compile_gelu(const Step& step, const Machine& machine) {
+  const auto run = step.node->is(op::Gelu) ? INTAGLIO_FOR_TARGET(machine.target, gelu)
+                                           : INTAGLIO_FOR_TARGET(machine.target, gelu_gradient);
+  return {[run, x = Address(step.inputs[0]), gradient = Address(step.inputs.back()), y = Address(step.outputs[0]),
+           count = step.node->result().size()](const Frame& frame) {
+    for_stretches(frame.pool, count, kGrain, [&](std::int64_t begin, std::int64_t end) {
+      run(frame.at<float>(x) + begin, frame.at<float>(gradient) + begin, frame.at<float>(y) + begin, end - begin);
+    });
+  }};
+}
+
+}  // namespace intaglio::cpu
+#endif
