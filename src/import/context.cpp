@@ -47,6 +47,7 @@ bool Call::Context::evaluate_here(Value value) {
 }
 
 Cut Call::Context::cut_at(const Values& operands, const HostFunction& function) {
+  if (!speculating.empty()) throw NeedsUnrolling();
   Cut cut{operands, function, text("ai.intaglio/cut {}/", graph.value_count())};
   for (const Values* values : live) {
     for (const Value held : *values) {

@@ -75,6 +75,8 @@ class Call::Context {
   std::vector<const Frame*> frames;
   /// The number of the trip, for each loop that is being imported.
   Values trips;
+  /// The nodes whose bodies are being traced although they may never run. No cut is made there.
+  std::vector<const Call*> speculating;
   /// The values that are still to be read.
   std::vector<const Values*> live;
 

@@ -83,7 +83,7 @@ class Repetition {
       return true;
     } catch (const NeedsUnrolling&) {
       return false;
-    } catch (const ModelError&) {
+    } catch (const Error&) {
       if (trips_ > 0) throw;
       return false;  // a body that never runs need not fit its inputs
     }
@@ -123,6 +123,8 @@ class Repetition {
 }  // namespace
 
 Trip repeat(const Call& call, const Trip& start, std::int64_t trips, bool may_stop, const TripBody& body) {
+  std::optional<Pushed<const Call*>> speculation;
+  if (trips == 0) speculation.emplace(call.context().speculating, &call);
   return Repetition(call, start, trips, may_stop, body).run();
 }
 

@@ -106,9 +106,8 @@ class Tracer {
     expect(out_.carried.size() == in_.carried.size(), "a loop carries {} values, but its body gives {}",
            in_.carried.size(), out_.carried.size());
     for (const Node* node : traced_nodes()) {
-      const bool is_inside =
-          hoists ? std::ranges::any_of(node->inputs, [&](Value x) { return varies(x); }) : !node->inputs.empty();
-      if (is_inside) varying_.insert(node);
+      const bool may_leave = hoists || node->op->kind == Kind::View || node->inputs.empty();
+      if (!may_leave || std::ranges::any_of(node->inputs, [&](Value x) { return varies(x); })) varying_.insert(node);
     }
   }
 
@@ -129,8 +128,10 @@ class Tracer {
   Node& close(const Op& op, Value count, bool reverse) && {
     Graph body;
     const auto stand_in = [&](Value value) -> Value {
-      // Views and constants cost nothing inside, and would be stored outside.
-      const bool is_free = value.node().op->kind == Kind::View || value.is(op::Full) || value.is(op::Constant);
+      // Views and constants cost nothing inside, and would be stored outside. But a slice stays outside, or else each
+      // trip would pad its gradient to the whole.
+      const bool is_free =
+          (value.node().op->kind == Kind::View && !value.is(op::Slice)) || value.is(op::Full) || value.is(op::Constant);
       if (is_free || (varies(value) && !value.is(op::Parameter))) return {};
       const auto [place, is_shared] = operand_of_.try_emplace(value.id(), operands_.size());
       if (is_shared) operands_.push_back(value);

@@ -91,8 +91,8 @@ class BackwardLoop {
     // It carries the gradients of the carried values, and the totals of the shared ones.
     Trip start;
     for (const std::size_t i : active_) {
-      if (!loop_.is_stacked(i))
-        start.carried.push_back(i < loop_.carried && gradients_[i] ? gradients_[i] : full_like(node_[i], 0));
+      if (i < loop_.carried) start.carried.push_back(gradients_[i] ? gradients_[i] : full_like(node_[i], 0));
+      if (i >= loop_.carried + loop_.stacked) start.carried.push_back(full_like(widen(node_[i]), 0));
     }
     for (std::size_t i = 0; i < loop_.stacked; ++i) start.stacked.push_back(node_[loop_.carried + i]);
     for (std::size_t i = loop_.carried; i < gradients_.size(); ++i) {
@@ -103,7 +103,7 @@ class BackwardLoop {
                           {loop_.trips, !loop_.reverse, loop_.is_counted(node_) ? node_.inputs.back() : Value()},
                           [&](const Trip& in) { return trip(in); });
     node_.graph->origin = node_.origin;
-    for (const auto& [operand, finish] : finishes_) shares_[operand] = finish(end);
+    for (const auto& [operand, finish] : finishes_) shares_[operand] = cast(finish(end), node_[operand].dtype());
     return std::move(shares_);
   }
 
@@ -173,7 +173,7 @@ class BackwardLoop {
         out.carried.push_back(in.carried[at]);
       } else {
         finishes_.emplace_back(i, [at](const Trip& end) { return end.carried[at]; });
-        out.carried.push_back(i < loop_.carried ? share : in.carried[at] + share);
+        out.carried.push_back(i < loop_.carried ? share : in.carried[at] + widen(share));
       }
     }
     return out;

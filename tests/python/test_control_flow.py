@@ -110,6 +110,44 @@ BODIES = {
                 on = Identity(go)  h = SequenceAt(s, i)  p = MatMul(h, w)  t = SequenceInsert(s, p) }>(n, yes, first)
             y = ConcatFromSequence<axis = 1, new_axis = 1>(list)""",
     ),
+    "a list that the body also returns as it was": (
+        1,
+        """empty = SequenceEmpty<dtype = 11>()
+            all, before = Loop<body = b (int64 i, bool go, seq(double[?]) s, seq(double[?]) old)
+                    => (bool on, seq(double[?]) t, seq(double[?]) s) {
+                on = Identity(go)  row = Gather(x, i)  t = SequenceInsert(s, row) }>(n, yes, empty, empty)
+            y = ConcatFromSequence<axis = 0>(before)""",
+    ),
+    "rows that PyTorch unbinds": (
+        0,
+        """step = Squeeze(one)  rows = SplitToSequence<keepdims = 0>(x, step)
+            y = ConcatFromSequence<axis = 0>(rows)""",
+    ),
+    "a trip's number that is declared as a vector": (
+        1,
+        """start = Unsqueeze(yes, zero)
+            y = Loop<body = b (int64[1] i, bool[1] go) => (bool[1] on, double[1,3] out) {
+                on = Identity(go)  out = Gather(x, i) }>(n, start)""",
+    ),
+    "an untaken branch that would fail": (
+        None,
+        f"""none = SequenceEmpty<dtype = 11>()
+            y = Loop<body = b {HEAD}) {{
+                on = Identity(go)  never = Less(n, i)
+                next = If<then_branch = t () => (double[?] a) {{ a = SequenceAt(none, two) }},
+                          else_branch = e () => (double[?] c) {{ c = Mul(h, h0) }}>(never) }}>(n, yes, h0)""",
+    ),
+    "an untaken branch that would never end": (
+        None,
+        f"""still = Sub(h0, h0)
+            y = Loop<body = b {HEAD}) {{
+                on = Identity(go)  never = Less(n, i)
+                next = If<then_branch = t () => (double[?] a) {{
+                              a = Loop<body = c (int64 j, bool g, double[?] v) => (bool o, double[?] u) {{
+                                  u = Add(v, v)  s = ReduceSum<keepdims = 0>(u)  o = Less(s, limit)
+                              }}>("", yes, still) }},
+                          else_branch = e () => (double[?] c) {{ c = Sin(h) }}>(never) }}>(n, yes, h0)""",
+    ),
     "a scan backwards along another axis": (
         0,
         """last, y = Scan<num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [1, 0],
@@ -183,6 +221,33 @@ def test_the_program_does_not_grow_with_the_trips():
         assert (slope[-1] == 0).all()
         kernels.add(session.report()["kernels"])
     assert len(kernels) == 1
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "row = Gather(x, i)  first = Gather(x, zero)  term = Mul(row, first)",
+        """later = Less(zero, i)  term = If<then_branch = t () => (float[4] a) { a = Gather(x, i) },
+                                            else_branch = e () => (float[4] c) { c = Gather(x, zero) }>(later)""",
+    ],
+)
+def test_no_trip_of_a_gradient_goes_over_the_whole_of_what_it_indexes(term):
+    model = parse(f"""(int64 n, float[?,4] x, float[4] h0) => (float[4] y) <int64 zero = {{0}}> {{
+        y = Loop<body = b (int64 i, bool go, float[4] h) => (bool on, float[4] next) {{
+            on = Identity(go)  {term}  next = Add(h, term) }}>(n, "", h0) }}""")
+    session = ig.InferenceSession(ig.grad(model, of="y", wrt=["x"]), threads=1)
+    x = np.ones((50_000, 4), np.float32)
+    (slope,) = session.run(["x.grad"], {"n": np.array(3), "x": x, "h0": x[0]})
+    assert_close(slope[1:4, 0], [1, 1, 0])
+    # A loop's carried values and its body's buffers are its scratch memory.
+    assert session.report()["scratch_bytes"] < x.nbytes / 4
+
+
+def test_a_narrow_gradient_is_summed_wide():
+    model = parse("""(float16[1] x) => (float16[5000,1] y) <int64 n = {5000}> {
+        y = Loop<body = b (int64 i, bool go) => (bool on, float16[1] out) {
+            on = Identity(go)  out = Neg(x) }>(n, "") }""")
+    assert run(ig.grad(model, of="y", wrt=["x"]), {"x": np.ones(1, np.float16)}, ["x.grad"]) == [-5000]
 
 
 def test_a_bad_index_in_a_body_names_its_node_and_changes_no_weight():

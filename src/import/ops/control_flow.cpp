@@ -37,9 +37,10 @@ Values branched_in_loop(const Call& call, Value condition) {
   Values results;
   Values others;
   try {
+    const Pushed speculation(call.context().speculating, &call);
     results = branch("then_branch", condition);
     others = branch("else_branch", logical_not(condition));
-  } catch (const ModelError&) {
+  } catch (const Error&) {
     throw NeedsUnrolling();  // the branch that does not fit may be one that is never taken
   }
   if (!std::ranges::equal(results, others, {}, &Value::type, &Value::type)) throw NeedsUnrolling();
@@ -73,6 +74,9 @@ Values or_empty(Values stacks, const Call& call, std::size_t first_output) {
 bool only_appends(const Blueprint& body, std::size_t input, std::size_t output) {
   int tensor = body.parameters[input];
   int insertions = 0;
+  const auto times_returned = [&] {
+    return std::ranges::count_if(body.outputs, [&](const ValueInfo& info) { return body.find(info.name) == tensor; });
+  };
   for (const Blueprint::Operation& operation : body.operations()) {
     if (!contains(operation.inputs, tensor)) continue;
     const bool inserts = operation.op->name == "SequenceInsert" &&
@@ -80,11 +84,13 @@ bool only_appends(const Blueprint& body, std::size_t input, std::size_t output) 
     const auto reads = [&](const Blueprint::Operation& other) { return contains(other.inputs, tensor); };
     if ((!inserts && operation.op->name != "Identity") || std::ranges::count_if(body.operations(), reads) > 1)
       return false;
+    if (times_returned() > 0) return false;
     insertions += inserts ? 1 : 0;
     tensor = operation.outputs[0];
   }
   const auto is_sequence = [](const ValueInfo& info) { return info.dtype == DType::Sequence; };
-  return insertions == 1 && body.find(body.outputs[output].name) == tensor && is_sequence(body.outputs[output]);
+  return insertions == 1 && times_returned() == 1 && body.find(body.outputs[output].name) == tensor &&
+         is_sequence(body.outputs[output]);
 }
 
 /// A Loop. Where it can, it stacks what the body appends to a sequence, so that it needs to carry no container.
@@ -117,12 +123,20 @@ class LoopImport {
   struct Ragged : std::exception {};
 
  private:
+  /// A body may declare the trip's number and the condition as vectors of one element.
+  Value as_declared(Value scalar, std::size_t parameter) const {
+    const Blueprint& body = body_of(call_);
+    const std::optional<ValueInfo>& info = body.tensors()[body.parameters[parameter]].declared;
+    return info && info->shape && info->shape->size() == 1 ? reshape(scalar, {1}) : scalar;
+  }
+
   TripResult take_trip(Value trip, const Trip& in) {
     Values arguments = values_;
     for (std::size_t k = 0; k < carried_.size(); ++k) arguments[carried_[k]] = in.carried[k];
     for (const std::size_t i : appended_) arguments[i] = sequence(call_.graph(), {}, element_type(values_[i]));
-    const Values results =
-        call_.body("body", joined_values({trip, call_.graph().full({DType::Bool, {}}, 1)}, arguments));
+    const Values results = call_.body(
+        "body",
+        joined_values({as_declared(trip, 0), as_declared(call_.graph().full({DType::Bool, {}}, 1), 1)}, arguments));
     TripResult out{{}, cast(as_scalar(results[0], "the body's condition"), DType::Bool)};
     for (const std::size_t i : carried_) out.values.carried.push_back(results[i + 1]);
     for (const std::size_t i : appended_) {

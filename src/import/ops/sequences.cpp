@@ -43,10 +43,11 @@ Value split_to_sequence(const Call& call) {
   const Value x = call[0];
   const std::int64_t axis = call.axis(x.rank());
   const std::int64_t total = x.shape()[axis];
-  if (!call[1] && !call.flag("keepdims")) return sequence(call.graph(), unstacked(x, axis), x.dtype());
   Ints sizes = call.known_ints(1).value_or(Ints{1});
   if (!call[1] || call[1].rank() == 0) {
     const std::int64_t most = sizes[0];
+    // PyTorch writes `unbind` with a split of 1, and ONNX Runtime then honours keepdims.
+    if (most == 1 && !call.flag("keepdims")) return sequence(call.graph(), unstacked(x, axis), x.dtype());
     expect(most > 0 && std::cmp_less_equal(total / most, limits::kNodes / 4), "cannot split {} into parts of {}", total,
            most);
     sizes.assign(total / most, most);
