@@ -32,8 +32,9 @@ TensorMap feeds_for(const Model& model, const CommonArguments& common, const Nam
     if (!shapes.contains(input.name)) {
       if (!input.shape) fail<OptionError>("the input {} has no shape; give one with --shape", quote(input.name));
       Shape& shape = shapes[input.name];
-      for (const Dimension& size : *input.shape)
+      for (const Dimension& size : *input.shape) {
         shape.push_back(std::holds_alternative<std::int64_t>(size) ? std::get<std::int64_t>(size) : 1);
+      }
       if (input.shape != Dimensions(shape.begin(), shape.end())) {
         std::cerr << text("intaglio: {} is fed as {}; --shape chooses other sizes.\n", quote(input.name), shape);
       }

@@ -42,8 +42,9 @@ std::map<std::string, Shape> parse_shapes(const Names& arguments, const Model& m
     for (std::string_view rest = std::string_view(argument).substr(equals + 1); !rest.empty();) {
       const std::string_view size = rest.substr(0, rest.find(','));
       const auto [end, error] = std::from_chars(size.begin(), size.end(), shape.emplace_back());
-      if (error != std::errc{} || end != size.end() || shape.back() < 0)
+      if (error != std::errc{} || end != size.end() || shape.back() < 0) {
         fail<OptionError>("--shape: {} is no size", quote(size));
+      }
       rest.remove_prefix(std::min(size.size() + 1, rest.size()));
     }
   }

@@ -42,8 +42,9 @@ struct Axis {
         for (std::int64_t tap = 0; tap < window.size[axis]; ++tap) {
           const std::int64_t shift = (tap * window.dilations[axis]) - window.before[axis];
           const std::int64_t source = is_reversed ? (place - shift) / stride : (place * stride) + shift;
-          if (source >= 0 && source < sources && (!is_reversed || (place - shift) % stride == 0))
+          if (source >= 0 && source < sources && (!is_reversed || (place - shift) % stride == 0)) {
             taps.push_back({source, tap});
+          }
         }
         if (place == phase || !follows(runs.back(), taps)) runs.push_back({place, 0, std::move(taps)});
         ++runs.back().count;

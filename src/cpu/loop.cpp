@@ -12,8 +12,9 @@ Kernel compile_body(const Step& step, Machine machine) {
   const LoopParts loop(*step.node);
   machine.unchanging.clear();
   for (int index = 0; const Buffer& buffer : step.body->buffers) {
-    if (buffer.place == Place::Feed && std::stoul(buffer.name) >= loop.carried + loop.stacked)
+    if (buffer.place == Place::Feed && std::stoul(buffer.name) >= loop.carried + loop.stacked) {
       machine.unchanging.push_back(index);
+    }
     ++index;
   }
   return compile_plan(*step.body, std::move(machine));
@@ -127,8 +128,9 @@ class LoopKernel {
       if (count == 0) std::copy_n(frame.at(value.start), value.bytes, frame.at(value.end));
     }
     for (const Slices& each : slices_) {
-      if (each.is_result)
+      if (each.is_result) {
         std::fill_n(frame.at(each.first) + (count * each.bytes), (trips_ - count) * each.bytes, std::byte{0});
+      }
     }
   }
 

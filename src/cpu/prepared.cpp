@@ -17,8 +17,9 @@ std::shared_ptr<std::byte> PreparedConstants::get(const Tensor& constant, const 
   std::shared_ptr<std::byte> made(std::make_shared<std::pair<Tensor, std::shared_ptr<std::byte>>>(constant, memory),
                                   memory.get());
   known = made;
-  if (std::has_single_bit(forms_.size()))
+  if (std::has_single_bit(forms_.size())) {
     std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
+  }
   return made;
 }
 

@@ -163,8 +163,9 @@ class FloatProduct {
     // gradient. Narrower columns cost more passes over A, and more rows a shared copy of B.
     const auto missing = [&] { return ceil_div(wanted, tasks()); };
     const bool has_enough_columns = (m <= 8 || is_packed_already) && n >= 2L * threads * width;
-    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && !has_enough_columns)
+    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && !has_enough_columns) {
       depth_ = {packer_.blocks.count, missing(), 1};
+    }
     if (m <= (is_packed_already ? n : 4 * n) && !packs_a_) columns_ = {n, columns_.count * missing(), width};
     rows_ = {m, rows_.count * missing(), kBlockRows};
     if (tasks() < 2L * threads) columns_ = {n, columns_.count * missing(), width};

@@ -93,8 +93,10 @@ class RegionCompiler {
                          inner_side_[value] == kNone;
            ++side) {
         const int operand = outer.operands[side];
-        if (operand == kNone || uses_left_[operand] != 1 || inner_side_[operand] != kNone || !can_take_in(outer, side))
+        if (operand == kNone || uses_left_[operand] != 1 || inner_side_[operand] != kNone ||
+            !can_take_in(outer, side)) {
           continue;
+        }
         inner_side_[value] = side;
         is_inner_[operand] = true;
       }
@@ -104,11 +106,13 @@ class RegionCompiler {
   bool can_take_in(const Region::Instruction& outer, int side) const {
     const Region::Instruction& inner = code_[outer.operands[side]];
     // Small integers go straight from memory to floats, as quantised weights do on every call.
-    if (outer.op == &op::Cast)
+    if (outer.op == &op::Cast) {
       return inner.op == &op::Input && size_of(inner.dtype) == 1 && lane_type(inner.dtype) == DType::Int64;
+    }
     if (outer.op == &op::Select && (code_[outer.operands[1]].op != &op::Full ||
-                                    std::bit_cast<std::uint64_t>(code_[outer.operands[1]].number) != 0))
+                                    std::bit_cast<std::uint64_t>(code_[outer.operands[1]].number) != 0)) {
       return false;
+    }
     return vector_.compound(*outer.op, *inner.op, side) && code_[inner.operands[0]].dtype == DType::Float32;
   }
 

@@ -175,8 +175,10 @@ bool suits_winograd(const ConvolutionShape& shape) {
   constexpr std::int64_t kLeastChannels = 16;
   constexpr std::int64_t kLeastTiles = 12;
   const Window& window = shape.window;
-  if (window.size != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1} || shape.groups != 1)
+  if (window.size != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1} ||
+      shape.groups != 1) {
     return false;
+  }
   // Tiles that lie mostly outside a small image save nothing.
   const std::int64_t tiles = Tiles(shape.y).count();
   return std::min(shape.x[3], shape.y[3]) >= kLeastChannels && element_count(shape.x) > 0 && tiles >= kLeastTiles &&

@@ -79,8 +79,9 @@ class WinogradFilterGradient {
         }
       }
     }
-    for (std::int64_t i = 0; i < ins; ++i)
+    for (std::int64_t i = 0; i < ins; ++i) {
       kernels_.filter_gradient(sums + rows_[i], sum_plane_, outs, inputs + (i * kTaps * kSide), kSide);
+    }
     const std::int64_t stride = shape_.x[3] * kTaps;
     product_.transpose(inputs, kSide, ins * kTaps, outs, result + (first_out * stride) + (first_in * kTaps), stride);
   }

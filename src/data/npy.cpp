@@ -78,8 +78,9 @@ Tensor parse_npy(const Bytes& content) {
 
 std::string to_npy(const Tensor& array) {
   // The format has no bfloat16; float32 holds its values exactly.
-  if (array.dtype() == DType::String || is_container(array.dtype()))
+  if (array.dtype() == DType::String || is_container(array.dtype())) {
     fail<FileError>("a NumPy file cannot hold {}", array.dtype());
+  }
   // NumPy has none of the types from bfloat16 on.
   const Tensor stored =
       array.dtype() < DType::BFloat16 ? array : array.cast(is_float(array.dtype()) ? DType::Float32 : DType::Int8);

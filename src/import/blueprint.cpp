@@ -252,8 +252,9 @@ void Blueprint::check_types_known_at_load() {
               check_types(operation.op->definition, dtypes);
               const DType result = result_type(operation.op->definition, dtypes, operation.attributes);
               if (result != DType::Undefined && !is_supported(result) && !is_container(result)) refuse_dtype(result);
-              if (!operation.outputs.empty() && operation.outputs[0] != kAbsent)
+              if (!operation.outputs.empty() && operation.outputs[0] != kAbsent) {
                 tensors_[operation.outputs[0]].dtype = result;
+              }
             });
   }
 }

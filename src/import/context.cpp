@@ -8,7 +8,9 @@ namespace intaglio {
 void Call::Context::catch_up() {
   while (traits_.size() < graph.nodes().size()) {
     const Node& node = *graph.nodes()[traits_.size()];
-    unsigned traits = node.is(op::Parameter) ? kVaries : node.is(op::Input) ? kFed : Trait{};
+    unsigned traits = 0;
+    if (node.is(op::Parameter)) traits = kVaries;
+    if (node.is(op::Input)) traits = kFed;
     for (const Value input : node.inputs) traits |= traits_[input.node().id];
     traits_.push_back(traits & (kVaries | kFed));
     edges_ += node.inputs.size();

@@ -74,8 +74,9 @@ class Inliner {
       fail("the function {} has {} inputs and {} outputs, but a call has {} and {}", quote(function.name),
            function.inputs.size(), function.outputs.size(), call.inputs.size(), call.outputs.size());
     }
+    copied_ += function.nodes.size() + 1;
     // Counted far below what it would take to run out of memory.
-    if ((copied_ += function.nodes.size() + 1) > limits::kNodes / 2) {
+    if (copied_ > limits::kNodes / 2) {
       fail("its functions expand to more than the limit of {} nodes", limits::kNodes / 2);
     }
     const std::string prefix = fresh_name(call.name.empty() ? call.op_type : call.name, prefixes_) + "::";
@@ -88,9 +89,10 @@ class Inliner {
       if (call.outputs[i].empty() || outside.emplace(function.outputs[i], call.outputs[i]).second) continue;
       aliases.push_back(identity_node(outside[function.outputs[i]], call.outputs[i]));
     }
+    const auto rename = [&](std::string& name) { name = outside.contains(name) ? outside[name] : prefix + name; };
     std::vector<Node> nodes = function.nodes;
     for (Node& node : nodes) {
-      rename_tensors(node, [&](std::string& name) { name = outside.contains(name) ? outside[name] : prefix + name; });
+      rename_tensors(node, rename);
       fill_in_attributes(node, call, function);
       node.name = prefix + (node.name.empty() ? node.op_type : node.name);
     }
@@ -176,8 +178,9 @@ void adopt_gradients(Model& model) {
     Node request = adopted(nodes[i], model.graph, text("Gradient_{}::", i));
     nodes[i] = std::move(request);
     import_domain(model, kOwnDomain, 1);
-    if (nodes.size() > limits::kNodes / 2)
+    if (nodes.size() > limits::kNodes / 2) {
       fail("its Gradient nodes expand to more than the limit of {} nodes", limits::kNodes / 2);
+    }
   }
 }
 

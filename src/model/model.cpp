@@ -67,8 +67,9 @@ void move_out_if_too_large(proto::Model& model) {
     return tensor->raw_data && !tensor->is_external() ? tensor->raw_data->view.size() : 0;
   };
   const std::vector<proto::Tensor*> tensors = proto::all_tensors(model);
-  if (std::transform_reduce(tensors.begin(), tensors.end(), std::size_t{0}, std::plus(), embedded) < kMostEmbedded)
+  if (std::transform_reduce(tensors.begin(), tensors.end(), std::size_t{0}, std::plus(), embedded) < kMostEmbedded) {
     return;
+  }
   for (proto::Tensor* tensor : tensors) {
     if (embedded(tensor) >= kLeastMoved) tensor->data_location = 1;
   }

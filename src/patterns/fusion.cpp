@@ -18,8 +18,10 @@ class Epilogue {
     // A convolution that is still there has a kernel of its own.
     const bool is_base =
         node.is(op::MatMul) || node.is(op::Conv) || node.is(op::ConvInputGradient) || node.is(op::Fused);
-    if (!is_base || at.uses(value) != 1 || value.dtype() != DType::Float32 || value.size() == 0 || node[0].size() == 0)
+    if (!is_base || at.uses(value) != 1 || value.dtype() != DType::Float32 || value.size() == 0 ||
+        node[0].size() == 0) {
       return;
+    }
     node_ = &node;
     if (!node.is(op::Fused)) return;
     if (!is_left_out(node, 2)) bias_ = node[2];
@@ -40,8 +42,9 @@ class Epilogue {
       return true;
     }
     const Value row = term.node()[0];
-    if (bias_ || row.size() != row.shape().back() || row.size() != term.shape().back() || row.size() != columns())
+    if (bias_ || row.size() != row.shape().back() || row.size() != term.shape().back() || row.size() != columns()) {
       return false;
+    }
     bias_ = reshape(row, {row.size()});
     return true;
   }
@@ -96,8 +99,9 @@ Replacement fuse_epilogue(const Site& at) {
     // The later operand's kernel finds the earlier one ready.
     const std::size_t later = node[1].node().id > node[0].node().id ? 1 : 0;
     for (const std::size_t side : {later, 1 - later}) {
-      if (Epilogue product(at, node[side]); product && product.add(node[1 - side]))
+      if (Epilogue product(at, node[side]); product && product.add(node[1 - side])) {
         return product.build(node.type().shape);
+      }
     }
     return {};
   }
@@ -119,11 +123,13 @@ Replacement recognise_masked_softmax(const Site& at) {
     return apply(op::MaskedSoftmax, x.is(op::Broadcast) ? Values{y, x} : Values{x, y}, {{"zeroes_nan", 0}});
   }
   if (!at.match({op::Select, {op::Equal, {op::Equal, &y, &same}, 0}, 0}) || !y.same(same) || !y.same(node[2]) ||
-      at.uses(y) != 3)
+      at.uses(y) != 3) {
     return {};
+  }
   const Node& plain = y.node();
-  if (!plain.is(op::MaskedSoftmax) && !(plain.is(op::Softmax) && plain.attributes.integer("axis") == y.rank() - 1))
+  if (!plain.is(op::MaskedSoftmax) && !(plain.is(op::Softmax) && plain.attributes.integer("axis") == y.rank() - 1)) {
     return {};
+  }
   return apply(op::MaskedSoftmax, {plain[0], plain.is(op::Softmax) ? full_like(y, 0) : plain[1]}, {{"zeroes_nan", 1}});
 }
 
@@ -147,8 +153,9 @@ Replacement recognise_gelu(const Site& at) {
     if (!error || !error.is(op::Erf)) continue;
     const Value scaled = error.node()[0];
     if (x.same(beside(scaled, op::Div, std::numbers::sqrt2)) ||
-        x.same(beside(scaled, op::Mul, 1 / std::numbers::sqrt2)))
+        x.same(beside(scaled, op::Mul, 1 / std::numbers::sqrt2))) {
       return apply(op::Gelu, {x});
+    }
   }
   return {};
 }
@@ -159,8 +166,9 @@ Replacement scatter_into_sum(const Site& at) {
     if (term.is(op::Reshape) && at.uses(term) == 1) term = term.node()[0];
     const Node& sparse = term.node();
     if (!sparse.is(op::Scatter) || at.uses(term) != 1 || uniform_value(sparse[0]) != 0 ||
-        sparse.attributes.string("combine") != "add")
+        sparse.attributes.string("combine") != "add") {
       continue;
+    }
     return reshape(scatter(reshape(at.node[1 - side], term.shape()), sparse[1], sparse[2], "add"),
                    at.node.type().shape);
   }

@@ -35,8 +35,9 @@ Replacement fold_constants(const Site& at) {
     return node.graph->full(node.type(), node[0].node().attributes.real("value"));
   }
   if (node.op->kind == Kind::Composite || node.is(op::Broadcast)) return {};
-  if (node.is(op::Reshape))
+  if (node.is(op::Reshape)) {
     return node.graph->constant(node[0].node().attributes.tensor("value").reshape(node.type().shape));
+  }
 
   std::size_t stored = 0;
   for (const Value input : node.inputs) {

@@ -42,8 +42,9 @@ Model with_own_data(const Model& model, int threads) {
     std::optional<Bytes>& data = tensor->raw_data;
     if (!data) continue;
     Tensor own = Tensor::empty({DType::UInt8, {std::ssize(data->view)}});
-    for (std::size_t at = 0; at < own.bytes(); at += kPiece)
+    for (std::size_t at = 0; at < own.bytes(); at += kPiece) {
       pieces.emplace_back(data->view.substr(at, kPiece), own.data() + at);
+    }
     total += own.bytes();
     data = Bytes::of(own);
   }
@@ -61,8 +62,9 @@ std::string outcome_key(const Tensors& outcome, bool with_elements) {
     key += text("{}", tensor.type());
     if (!with_elements) continue;
     if (tensor.dtype() != DType::String) key.append(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
-    if (tensor.dtype() == DType::String)
+    if (tensor.dtype() == DType::String) {
       std::ranges::for_each(tensor.to_strings(), [&](const std::string& each) { key += quote(each); });
+    }
   }
   return key;
 }
@@ -155,8 +157,9 @@ struct Engine::Call {
       results.pop_back();
     }
     if (stage->function) results = stage->function(results);
-    for (std::size_t i = 0; stage->function && i < results.size(); ++i)
+    for (std::size_t i = 0; stage->function && i < results.size(); ++i) {
       own_feeds()[stage->cut_name + std::to_string(i)] = results[i];
+    }
     key = outcome_key(results, !stage->function);
     outcomes.push_back(std::move(results));
     latest = stage;
@@ -221,8 +224,9 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
   if (std::ranges::any_of(stage->results, is_container, &Type::dtype)) results = regrouped(results, stage->results);
 
   const std::scoped_lock lock(mutex_);
-  if (const auto used = std::ranges::find(cache_, stage, &Entry::last); used != cache_.end())
+  if (const auto used = std::ranges::find(cache_, stage, &Entry::last); used != cache_.end()) {
     cache_.splice(cache_.begin(), cache_, used);
+  }
   last_ = std::move(stage);
   last_profile_ = std::move(call.profile);
 }

@@ -34,8 +34,9 @@ void check_feed(const ValueInfo& declared, DType dtype, const Tensor& feed, bool
     fail<InputError>("Input {} was fed with an item of {}; it is a sequence of {}.", quote(declared.name), item.dtype(),
                      wanted);
   }
-  if (declared.shape && !fits(feed.shape(), *declared.shape, any_batch ? 1 : 0))
+  if (declared.shape && !fits(feed.shape(), *declared.shape, any_batch ? 1 : 0)) {
     throw InputError(fed_as(declared, feed));
+  }
 }
 
 }  // namespace intaglio

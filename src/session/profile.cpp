@@ -37,8 +37,9 @@ std::string name_of(const Step& step) {
     std::string name = text("{}{}", step.node->is(op::Fused) ? "fused " : "", base_of(*step.node).name);
     if (step.node->attributes.has("equation")) name += " " + step.node->attributes.string("equation");
     if (step.body) return text("{} of {} trips", name, LoopParts(*step.node).trips);
-    for (std::size_t i = 0; i < std::min<std::size_t>(step.inputs.size(), 2); ++i)
+    for (std::size_t i = 0; i < std::min<std::size_t>(step.inputs.size(), 2); ++i) {
       name += text(" {}", step.inputs[i].layout.shape);
+    }
     return name;
   }
   Names ops;
@@ -59,8 +60,9 @@ KernelProfile describe(const Step& step) {
     for (const auto& [buffer, dtype, layout, priority] : *accesses) {
       // A broadcast or a window reads each element of its span once.
       std::int64_t span = 1;
-      for (std::size_t axis = 0; axis < layout.shape.size(); ++axis)
+      for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
         span += (layout.shape[axis] - 1) * std::abs(layout.strides[axis]);
+      }
       kernel.bytes +=
           static_cast<double>(std::clamp<std::int64_t>(span, 0, element_count(layout.shape)) * size_of(dtype));
     }

@@ -12,8 +12,9 @@ namespace {
 
 std::int64_t host_kernels(const Plan& plan) {
   std::int64_t count = 0;
-  for (const Step& step : plan.steps)
+  for (const Step& step : plan.steps) {
     count += step.body ? host_kernels(*step.body) : step.node && step.node->is(op::Host) ? 1 : 0;
+  }
   return count;
 }
 
@@ -22,8 +23,9 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
   };
   for (const Step& step : plan.steps) {
-    if (step.node && step.node->attributes.has("groups") && step.node->attributes.integer("groups") == 1)
+    if (step.node && step.node->attributes.has("groups") && step.node->attributes.integer("groups") == 1) {
       ++hits[kWinograd];
+    }
     if (const auto nodes = std::ranges::count_if(step.region.code, computes); nodes > 1) {
       hits[kFuseElementwise] += nodes - 1;
     }
@@ -60,8 +62,9 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
   executable_ = backend->compile(plan);
   bind(plan);
   describe(plan, hits, report_);
-  for (const Step& step : profile ? std::span(plan.steps) : std::span<const Step>())
+  for (const Step& step : profile ? std::span(plan.steps) : std::span<const Step>()) {
     report_.profile.push_back(describe(step));
+  }
   report_.target = backend->target();
   report_.scratch_bytes = static_cast<std::int64_t>(executable_->scratch_bytes());
 }

@@ -54,8 +54,9 @@ void switch_nodes(std::vector<proto::Node>& all, std::int64_t opset, const std::
     if (is_batch_norm && has_nonzero(node, "training_mode")) set_attribute(node, "training_mode", 0);
     // In inference, the statistics come out as they went in.
     for (std::size_t i = 1; is_batch_norm && i < node.outputs.size(); ++i) {
-      if (needed.contains(node.outputs[i]))
+      if (needed.contains(node.outputs[i])) {
         nodes.push_back(proto::identity_node(node.inputs[i % 2 == 1 ? 3 : 4], node.outputs[i]));
+      }
     }
     if (is_batch_norm) node.outputs.resize(1);
     nodes.push_back(std::move(node));

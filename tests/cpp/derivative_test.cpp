@@ -124,8 +124,9 @@ std::vector<Case> cases() {
                        &op::Cos,  &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh,    &op::Gelu}) {
     all.push_back(unary(*op));
   }
-  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost})
+  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost}) {
     all.push_back(binary(*op));
+  }
   for (const std::int64_t axis : {0, 1}) {  // the scale is constant along one, and varies along the other
     all.push_back({{{4, 3}, {3}, {3}}, [=](const Values& in) {
                      const auto [y, average, variance] = normalize(in[0], in[1], in[2], {axis}, 0.01);

@@ -35,8 +35,9 @@ HWY_INLINE void convolve_block(const DepthwiseRun& run, const float* weights, fl
   for (const DepthwiseTap tap : run.taps) {
     const Vector weight = load(weights + tap.weights + c);
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i)
+    for (int i = 0; i < kPixels; ++i) {
       sums[i] = hn::MulAdd(weight, load_first(source + tap.source + (i * run.source_step), lanes), sums[i]);
+    }
   }
   const math::Finisher finish(epilogue, c, lanes);
 #pragma GCC unroll 8
@@ -58,8 +59,9 @@ HWY_INLINE void weigh_block(const DepthwiseRun& run, const float* gradient, floa
   for (const DepthwiseTap tap : run.taps) {
     Vector sum = splat(0);
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i)
+    for (int i = 0; i < kPixels; ++i) {
       sum = hn::MulAdd(gradients[i], load_first(source + tap.source + (i * run.source_step), lanes), sum);
+    }
     store(hn::Add(sum, load(weights + tap.weights + c)), weights + tap.weights + c);
   }
 }
@@ -70,8 +72,9 @@ HWY_INLINE void for_blocks(const DepthwiseRun& run, const Block& block, std::int
   for (; pixel + kPixels <= run.pixels; pixel += kPixels) {
     std::int64_t c = 0;
     for (; c + kLanes <= run.channels; c += kLanes) block(std::integral_constant<int, kPixels>(), pixel, c, kLanes);
-    for (int i = 0; i < kPixels && c < run.channels; ++i)
+    for (int i = 0; i < kPixels && c < run.channels; ++i) {
       block(std::integral_constant<int, 1>(), pixel + i, c, run.channels - c);
+    }
   }
   if constexpr (kPixels > 1) for_blocks<kPixels / 2>(run, block, pixel);
 }

@@ -30,8 +30,9 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
   const float* addend = block.epilogue.addend;
   std::array<Vector, kVectors> starts;
 #pragma GCC unroll 4
-  for (int j = 0; j < kVectors; ++j)
+  for (int j = 0; j < kVectors; ++j) {
     starts[j] = bias ? load_first(bias + (j * kLanes), j + 1 < kVectors ? kLanes : tail) : splat(0);
+  }
   std::array<const float*, kRows> a;
   std::array<std::array<Vector, kVectors>, kRows> sums;
 #pragma GCC unroll 8
@@ -80,14 +81,17 @@ HWY_INLINE void multiply_tile(const ProductBlock& block, std::int64_t first_row)
   for (int i = 0; i < kRows; ++i) {
     const std::int64_t row = c_rows[i];
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors && addend; ++j)
+    for (int j = 0; j < kVectors && addend; ++j) {
       sums[i][j] = hn::Add(sums[i][j], load_first(addend + row + (j * kLanes), j + 1 < kVectors ? kLanes : tail));
+    }
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors && clamps; ++j)
+    for (int j = 0; j < kVectors && clamps; ++j) {
       sums[i][j] = math::at_most(math::at_least(sums[i][j], bounds.low), bounds.high);
+    }
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j)
+    for (int j = 0; j < kVectors; ++j) {
       store_first(sums[i][j], c + row + (j * kLanes), j + 1 < kVectors ? kLanes : tail);
+    }
   }
 }
 
@@ -184,8 +188,9 @@ void pack_stretch(const float* b, Offsets depth, Offsets columns, float* panel, 
   }
   // A few long runs, such as the rows of an image's patch.
   if (width > kLine && stride % kLine == 0 && is_run(columns.first(kLine))) {
-    for (std::int64_t j = 0; j < width; j += kLine)
+    for (std::int64_t j = 0; j < width; j += kLine) {
       pack_stretch(b, depth, columns.subspan(j, std::min(kLine, width - j)), panel + j, stride, kLine);
+    }
     return;
   }
   for (std::int64_t k = 0; width < filled && k < std::ssize(depth); ++k) {

@@ -173,8 +173,9 @@ Kernel compile_rows(const Step& step, const Machine& machine) {
   };
   std::vector<Rows> in;
   std::vector<Rows> out;
-  for (std::size_t i = 0; i < step.inputs.size(); ++i)
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
     in.push_back(is_left_out(node, i) ? Rows() : rows_of(step.inputs[i]));
+  }
   std::ranges::transform(step.outputs, std::back_inserter(out), rows_of);
   const Attributes& attributes = node.attributes;
   const Row blank{.size = shape.back(),
@@ -193,10 +194,12 @@ Kernel compile_rows(const Step& step, const Machine& machine) {
                     }
                     for (std::int64_t r = 0; r < end - begin; ++r) {
                       Row row = blank;
-                      for (std::size_t i = 0; i < in.size(); ++i)
+                      for (std::size_t i = 0; i < in.size(); ++i) {
                         row.in[i] = in[i].first.buffer == kNone ? nullptr : frame.at<float>(in[i].first) + starts[i][r];
-                      for (std::size_t i = 0; i < out.size(); ++i)
+                      }
+                      for (std::size_t i = 0; i < out.size(); ++i) {
                         row.out[i] = frame.at<float>(out[i].first) + starts[in.size() + i][r];
+                      }
                       run(row);
                     }
                   });

@@ -119,8 +119,9 @@ void from_image(const float* image, const TileView& view, std::int64_t count, fl
     both_ways<kSize, 6, kLine>(
         [&](std::int64_t i, std::int64_t j) HWY_ATTR {
           const float* pixel = from + (i * down) + (j * right);
-          if (j + kTileOutputs >= static_cast<std::int64_t>(kSize))
+          if (j + kTileOutputs >= static_cast<std::int64_t>(kSize)) {
             __builtin_prefetch(pixel + (kTileOutputs * right), 0, 2);
+          }
           return load(pixel);
         },
         [&](std::int64_t i, std::int64_t j, Vector value)

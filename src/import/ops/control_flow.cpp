@@ -44,8 +44,9 @@ Values branched_in_loop(const Call& call, Value condition) {
     throw NeedsUnrolling();  // the branch that does not fit may be one that is never taken
   }
   if (!std::ranges::equal(results, others, {}, &Value::type, &Value::type)) throw NeedsUnrolling();
-  for (std::size_t i = 0; i < results.size(); ++i)
+  for (std::size_t i = 0; i < results.size(); ++i) {
     results[i] = without_axis(select(condition, results[i], others[i]), 0);
+  }
   return results;
 }
 
@@ -82,8 +83,9 @@ bool only_appends(const Blueprint& body, std::size_t input, std::size_t output) 
     const bool inserts = operation.op->name == "SequenceInsert" &&
                          (operation.inputs.size() == 2 || operation.inputs[2] == Blueprint::kAbsent);
     const auto reads = [&](const Blueprint::Operation& other) { return contains(other.inputs, tensor); };
-    if ((!inserts && operation.op->name != "Identity") || std::ranges::count_if(body.operations(), reads) > 1)
+    if ((!inserts && operation.op->name != "Identity") || std::ranges::count_if(body.operations(), reads) > 1) {
       return false;
+    }
     if (times_returned() > 0) return false;
     insertions += inserts ? 1 : 0;
     tensor = operation.outputs[0];

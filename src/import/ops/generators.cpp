@@ -13,10 +13,12 @@ Value constant(const Call& call) {
   if (const auto* reals = std::get_if<Reals>(&value)) {
     return call.graph().constant(Tensor({std::ssize(*reals)}, *reals).cast(DType::Float32));
   }
-  if (const auto* string = std::get_if<std::string>(&value))
+  if (const auto* string = std::get_if<std::string>(&value)) {
     return call.graph().constant(Tensor::strings({}, {*string}));
-  if (const auto* strings = std::get_if<Names>(&value))
+  }
+  if (const auto* strings = std::get_if<Names>(&value)) {
     return call.graph().constant(Tensor::strings({std::ssize(*strings)}, *strings));
+  }
   return call.graph().constant(std::get<Tensor>(value));
 }
 

@@ -32,8 +32,9 @@ constexpr std::array<ActivationKind, 11> kActivations{{
 /// Those of all directions. Each takes the next alpha and beta only if it has such a parameter.
 std::vector<Activation> activations_of(const Call& call, const Names& defaults, std::int64_t directions) {
   Names names = call.has("activations") ? call.strings("activations") : Names();
-  while (!call.has("activations") && names.size() < directions * defaults.size())
+  while (!call.has("activations") && names.size() < directions * defaults.size()) {
     names.insert(names.end(), defaults.begin(), defaults.end());
+  }
   expect(names.size() >= directions * defaults.size(), "it needs {} activations, not {}", directions * defaults.size(),
          names.size());
   std::map<std::string, std::size_t> taken;
@@ -178,8 +179,9 @@ class Layer {
     return scan(call_.graph(), start, {steps(), direction_ == "reverse" || direction == 1}, [&](const Trip& in) {
       Trip out{kind_.step(cell, in.stacked[0], in.carried)};
       out.stacked = {lengths_ ? select(in.stacked[1], out.carried[0], 0) : out.carried[0]};
-      for (std::size_t i = 0; lengths_ && i < kind_.states; ++i)
+      for (std::size_t i = 0; lengths_ && i < kind_.states; ++i) {
         out.carried[i] = select(in.stacked[1], out.carried[i], in.carried[i]);
+      }
       return out;
     });
   }

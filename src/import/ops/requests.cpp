@@ -21,8 +21,9 @@ Values gradients(const Call& call) {
     if (i == 0) totals = shares;
   }
   auto next = totals.begin();
-  for (Value& result : results)
+  for (Value& result : results) {
     result = for_tensors_in(result, [&](Value x) { return of.empty() ? full_like(x, 0) : *next++; });
+  }
   return results;
 }
 

@@ -11,8 +11,9 @@ namespace {
 std::int64_t position(const Call& call, std::size_t input, std::int64_t last) {
   const std::int64_t size = std::ssize(items(call[0]));
   const std::int64_t given = call[input] ? call.known(input).item<std::int64_t>() : last;
-  if (given < -size || given > last)
+  if (given < -size || given > last) {
     fail<InputError>("the position {} is out of range for a sequence of {}", given, size);
+  }
   return given < 0 ? given + size : given;
 }
 
