@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "import/ops/standard.h"
 #include "import/registry.h"
 
 namespace intaglio {
@@ -158,12 +159,6 @@ void add_arrangements(OperatorRegistry& ops) {
 }
 
 }  // namespace
-
-Values as_standard(const Call& call, std::string_view name, Values operands, Attributes attributes) {
-  const Operator& standard = *builtin_operators().find("", name, kNewestOpset);
-  const Attributes all = completed(standard.definition, std::move(attributes));
-  return standard.meaning(Call(std::move(operands), all, kNewestOpset, {true}, call.context())).values;
-}
 
 void add_graphcore(OperatorRegistry& ops) {
   add_functions(ops);

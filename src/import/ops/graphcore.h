@@ -12,7 +12,4 @@ void add_graphcore_layers(OperatorRegistry& ops);
 void add_graphcore_losses(OperatorRegistry& ops);
 void add_graphcore_system(OperatorRegistry& ops);
 
-/// The results of the standard domain's operator of that name, as part of `call`.
-Values as_standard(const Call& call, std::string_view name, Values operands, Attributes attributes = {});
-
 }  // namespace intaglio

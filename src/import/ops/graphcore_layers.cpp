@@ -1,5 +1,6 @@
 // PopART's layers.
 #include "import/ops/graphcore.h"
+#include "import/ops/standard.h"
 #include "ir/indexing.h"
 
 namespace intaglio {

@@ -1,22 +1,11 @@
 // The fused activations, products and normalizations that ONNX Runtime's optimizers write.
 #include "import/ops/microsoft.h"
 
+#include "import/ops/standard.h"
 #include "import/registry.h"
 
 namespace intaglio {
 namespace {
-
-/// Applies an operator of the standard domain, with those of `attributes` that it knows.
-Values standard(const Call& call, std::string_view name, Values operands, const Attributes& attributes) {
-  const Operator& found = *builtin_operators().find("", name, kNewestOpset);
-  Attributes known;
-  for (const AttributeRule& rule : found.definition.attributes) {
-    if (const Attribute* value = attributes.find(rule.name)) known.set(rule.name, *value);
-  }
-  known = completed(found.definition, std::move(known));
-  const std::vector<bool> wanted(found.definition.outputs, true);
-  return found.meaning(Call(std::move(operands), known, kNewestOpset, wanted, call.context())).values;
-}
 
 Value activated(const Call& call, Value x, const Attributes& parameters) {
   if (!call.has("activation")) return x;
@@ -25,7 +14,7 @@ Value activated(const Call& call, Value x, const Attributes& parameters) {
                                  "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
   Values operands{x};
   if (name == "Clip") operands = {x, scalar_like(x, parameters.real("alpha")), scalar_like(x, parameters.real("beta"))};
-  return standard(call, name, operands, parameters)[0];
+  return as_standard(call, name, operands, parameters)[0];
 }
 
 Value fused_gemm(const Call& call) {
@@ -33,7 +22,7 @@ Value fused_gemm(const Call& call) {
   for (const std::string name : {"alpha", "beta", "gamma"}) {
     if (call.has("activation_" + name)) parameters.set(name, call.real("activation_" + name));
   }
-  return activated(call, standard(call, "Gemm", call.operands(), call.attributes())[0], parameters);
+  return activated(call, as_standard(call, "Gemm", call.operands(), call.attributes())[0], parameters);
 }
 
 Value fused_convolution(const Call& call) {
@@ -41,7 +30,7 @@ Value fused_convolution(const Call& call) {
   const Reals& numbers = call.reals("activation_params");
   if (!numbers.empty()) parameters.set("alpha", numbers[0]);
   if (numbers.size() > 1) parameters.set("beta", numbers[1]);
-  const Value y = standard(call, "Conv", {call[0], call[1], call[2]}, call.attributes())[0];
+  const Value y = as_standard(call, "Conv", {call[0], call[1], call[2]}, call.attributes())[0];
   return activated(call, call[3] ? y + broadcast(call[3], y.shape()) : y, parameters);
 }
 
@@ -77,7 +66,7 @@ Values simplified_normalized(const Call& call) {
 
 /// Unlike the standard one, its result has the type of the scale.
 Values early_layer_normalized(const Call& call) {
-  Values results = standard(call, "LayerNormalization", {widen(call[0]), call[1], call[2]}, call.attributes());
+  Values results = as_standard(call, "LayerNormalization", {widen(call[0]), call[1], call[2]}, call.attributes());
   results[0] = cast(results[0], call[1].dtype());
   return results;
 }

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "import/ops/quantization.h"
+#include "import/ops/standard.h"
 #include "import/registry.h"
 
 namespace intaglio {
@@ -10,20 +11,9 @@ namespace {
 constexpr TypeSet kFloat32 = one_of(DType::Float32);
 constexpr TypeSet kInt32 = one_of(DType::Int32);
 
-/// The standard operator `name` on other operands, with those attributes of the node that it knows.
-Value standard(const Call& call, const std::string& name, Values operands, std::int64_t opset = 19) {
-  const Operator& op = *builtin_operators().find("", name, opset);
-  Attributes attributes;
-  for (const AttributeRule& rule : op.definition.attributes) {
-    if (const Attribute* value = call.attributes().find(rule.name)) attributes.set(rule.name, *value);
-  }
-  attributes = completed(op.definition, std::move(attributes));
-  return op.meaning(Call(std::move(operands), attributes, opset, {true}, call.context())).values[0];
-}
-
 /// Winograd's convolution would round sums of whole numbers, so this one is a product from the start.
 Value exact_convolution(const Call& call, Value x, Value filter, Value bias = {}) {
-  Value y = standard(call, "Conv", {x, filter}).node()[0];
+  Value y = as_standard(call, "Conv", {x, filter}, call.attributes())[0].node()[0];
   if (call.integer("group") == 1) y = decompose(y.node())[0];
   expect(!bias || bias.shape() == Shape{y.shape().back()}, "the bias does not fit {} channels", y.shape().back());
   return channels_second(bias ? y + bias : y);
@@ -140,7 +130,7 @@ Value qlinear_concat(const Call& call) {
            "each tensor must be of bytes, and be followed by a float32 scale and a zero point");
     parts.push_back(dequantized(call, first));
   }
-  return requantized(call, 0, standard(call, "Concat", parts));
+  return requantized(call, 0, as_standard(call, "Concat", parts, call.attributes())[0]);
 }
 
 /// The inputs of an operator: each operand with its scale and zero point, and then the result's.
@@ -206,7 +196,7 @@ void add_microsoft_wrappers(OperatorRegistry& ops, const Since& microsoft) {
   for (const std::string name : {"Add", "Mul"}) {
     ops.add("QLinear" + name, microsoft, {.inputs = qlinear_inputs({"A", "B"}, Arity::Optional)},
             [name](const Call& call) {
-              return requantized(call, 6, standard(call, name, {dequantized(call, 0), dequantized(call, 3)}));
+              return requantized(call, 6, as_standard(call, name, {dequantized(call, 0), dequantized(call, 3)})[0]);
             });
   }
   const auto add_unary = [&](const std::string& name, std::vector<AttributeRule> attributes) {
@@ -214,7 +204,7 @@ void add_microsoft_wrappers(OperatorRegistry& ops, const Since& microsoft) {
             {.inputs = qlinear_inputs({"X"}, Arity::Optional), .attributes = std::move(attributes)},
             [name](const Call& call) {
               const std::int64_t opset = call.has("opset") ? std::max<std::int64_t>(call.integer("opset"), 1) : 19;
-              const auto work = [&](Value x) { return standard(call, name, {x}, opset); };
+              const auto work = [&](Value x) { return as_standard(call, name, {x}, call.attributes(), opset)[0]; };
               return requantized(call, 3, in_standard_layout(call, dequantized(call, 0), work));
             });
   };
