@@ -136,7 +136,7 @@ Value require(Value x, Value condition, std::string message);
 Value checked_indices(Value indices, std::int64_t size);
 /// `x[b, indices[b, m], i]`, for indices that have been checked.
 Value gather(Value x, Value indices);
-/// `x` with `updates[b, m, i]` combined into `x[b, indices[b, m], i]`, by "add" or by "replace".
+/// `x` with `updates[b, m, i]` combined into `x[b, indices[b, m], i]`, by "add", "mul", "max", "min" or "replace".
 Value scatter(Value x, Value indices, Value updates, std::string combine);
 /// Whole slices along `axis`, as NumPy's `take`.
 Value take(Value x, Value indices, std::int64_t axis);
