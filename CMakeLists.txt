@@ -43,7 +43,7 @@ add_library(intaglio STATIC ${sources})
 add_library(intaglio::intaglio ALIAS intaglio)
 target_compile_features(intaglio PUBLIC cxx_std_20)
 target_include_directories(intaglio PUBLIC include PRIVATE src)
-target_link_libraries(intaglio PRIVATE intaglio_settings fmt_headers highway_headers protozero_headers stb_headers
+target_link_libraries(intaglio PRIVATE intaglio_settings fmt_headers highway_headers json_headers protozero_headers stb_headers
                                        ZLIB::ZLIB Threads::Threads)
 
 # The register tiles depend on full unrolling, so the kernels are optimised in every kind of build.

@@ -1,4 +1,5 @@
-add_executable(intaglio_cli main.cpp bench.cpp data_arguments.cpp output.cpp patterns.cpp run.cpp train.cpp)
+file(GLOB commands CONFIGURE_DEPENDS *.cpp)
+add_executable(intaglio_cli ${commands})
 set_target_properties(intaglio_cli PROPERTIES OUTPUT_NAME intaglio RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_definitions(intaglio_cli PRIVATE INTAGLIO_VERSION="${PROJECT_VERSION}")
 target_include_directories(intaglio_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)

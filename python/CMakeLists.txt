@@ -2,7 +2,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/models.cpp bindings/module.cpp bindings/sessions.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${bindings})
 target_compile_definitions(_core PRIVATE INTAGLIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE intaglio intaglio_settings)
 

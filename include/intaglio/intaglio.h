@@ -3,7 +3,9 @@
 
 #include "intaglio/builder.h"
 #include "intaglio/data.h"
+#include "intaglio/derivatives.h"
 #include "intaglio/error.h"
+#include "intaglio/export.h"
 #include "intaglio/model.h"
 #include "intaglio/patterns.h"
 #include "intaglio/session.h"

@@ -26,6 +26,7 @@ TensorMap to_buffers(const nb::dict& arrays);
 
 nb::object to_array(const Tensor& tensor);
 nb::dict to_arrays(const TensorMap& tensors);
+nb::dict to_dict(const Report& report);
 
 /// Lets other Python threads run during `work`.
 template <class Work>
@@ -35,6 +36,13 @@ auto without_gil(const Work& work) {
 }
 
 void bind_models(nb::module_& module);
+void bind_data(nb::module_& module);
+void bind_derivatives(nb::module_& module);
 void bind_sessions(nb::module_& module);
+void bind_objectives(nb::module_& module);
+void bind_training(nb::module_& module, nb::class_<TrainingSession>& session);
+void bind_fit(nb::module_& module, nb::class_<TrainingSession>& session);
+void bind_tuning(nb::module_& module, nb::class_<TrainingSession>& session);
+void bind_export(nb::module_& module, nb::class_<TrainingSession>& session);
 
 }  // namespace intaglio::python

@@ -59,9 +59,6 @@ void bind_models(nb::module_& module) {
       });
   module.def("load", load, nb::call_guard<nb::gil_scoped_release>());
   module.def("load_bytes", [](const nb::bytes& bytes) { return load_bytes({bytes.c_str(), bytes.size()}); });
-  module.def("grad", [](const Model& model, const std::string& of, const Names& wrt, const std::string& grad_output,
-                        const Names& names) { return grad(model, {of, wrt, grad_output, names}); });
-  module.def("load_array", [](const std::filesystem::path& path) { return to_array(load_array(path)); });
   bind_builder(module);
 }
 

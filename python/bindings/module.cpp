@@ -31,5 +31,13 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   nb::register_exception_translator(translate);
   module.attr("version") = INTAGLIO_VERSION;
   bind_models(module);
+  bind_data(module);
+  bind_derivatives(module);
   bind_sessions(module);
+  bind_objectives(module);
+  nb::class_<intaglio::TrainingSession> training(module, "TrainingSession");
+  bind_training(module, training);
+  bind_fit(module, training);
+  bind_tuning(module, training);
+  bind_export(module, training);
 }

@@ -1,6 +1,7 @@
 // A gradient is recorded in the model as a request, so that the result runs at any shape.
 #include "base/text.h"
 #include "import/inference.h"
+#include "intaglio/derivatives.h"
 #include "model/values.h"
 
 namespace intaglio {

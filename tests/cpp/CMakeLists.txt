@@ -1,6 +1,7 @@
 # allocation_test replaces operator new, so it is a program of its own.
-add_executable(unit_tests support.cpp base_test.cpp derivative_test.cpp fused_test.cpp ir_test.cpp kernel_test.cpp
-               math_test.cpp pattern_test.cpp plan_test.cpp session_test.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *.cpp)
+list(FILTER tests EXCLUDE REGEX allocation_test)
+add_executable(unit_tests ${tests})
 add_executable(allocation_test allocation_test.cpp)
 
 include(GoogleTest)

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "intaglio/model.h"

@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace intaglio::python {
+
+void bind_tuning(nb::module_& /*module*/, nb::class_<TrainingSession>& /*session*/) {}
+
+}  // namespace intaglio::python
