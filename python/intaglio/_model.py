@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from intaglio import _core
-from intaglio._arguments import ArgumentError, checked, named_arrays, string, strings
+from intaglio._arguments import ArgumentError, checked, named_arrays
 from intaglio._arrays import Array, Container, dtype_named
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -112,33 +112,3 @@ def native_model(model: ModelLike) -> _core.Model:
 def load(model: ModelLike) -> Model:
     """Reads a model from a path, bytes or an `onnx.ModelProto`."""
     return Model(native_model(model))
-
-
-@checked
-def load_array(path: Path) -> Array:
-    """Reads a NumPy `.npy` or an IDX file, plain or gzipped."""
-    return _core.load_array(os.fspath(path))
-
-
-@checked
-def grad(
-    model: ModelLike,
-    of: str,
-    wrt: str | Iterable[str],
-    *,
-    grad_output: str | None = None,
-    names: Iterable[str] | None = None,
-) -> Model:
-    """The model with a further output NAME.grad for each of `wrt`: the gradient of sum(`of`).
-
-    `grad_output` names a new input that weights the elements of `of`. `names` gives the outputs other names.
-    """
-    return Model(
-        _core.grad(
-            native_model(model),
-            string("of", of),
-            strings("wrt", wrt),
-            string("grad_output", grad_output or ""),
-            strings("names", names or []),
-        )
-    )

@@ -5,30 +5,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from intaglio import _core
-from intaglio._arguments import ArgumentError, checked, flag, integer, named_arrays, strings
+from intaglio._arguments import ArgumentError, checked, flag, named_arrays, strings
 from intaglio._arrays import Array
+from intaglio._export import Exporting
+from intaglio._fit import Fitting
 from intaglio._model import FeedReader, Model, ModelLike, Path, native_model
 from intaglio._session import Feeds, Patterns, session_options
+from intaglio._tuning import Tuning
 from intaglio.losses import Loss
 from intaglio.optim import Optimizer
-
-
-class History(list[dict[str, float]]):
-    """The metrics of each epoch. Indexed by a name, it gives that metric of all epochs."""
-
-    def __getitem__(self, key: Any) -> Any:
-        return [epoch[key] for epoch in self] if isinstance(key, str) else super().__getitem__(key)
 
 
 def _give_notice(message: str) -> None:
     logging.getLogger("intaglio").warning("intaglio: %s", message)
 
 
-def _batch_size(size: int | None) -> int:
-    return 0 if size is None else integer("batch_size", size, 1)
-
-
-class TrainingSession:
+class TrainingSession(Fitting, Tuning, Exporting):
     """Trains a model. A step is one program: forward, loss, backward and update.
 
     `loss` may also be the name of a tensor, which is summed. `anchors` are more tensors for `step` to return, and
@@ -94,48 +86,6 @@ class TrainingSession:
     def step(self, feeds: Feeds) -> dict[str, Array]:
         """Returns "loss" and the anchors, as they were before the update. A step that fails changes nothing."""
         return self._native.step(self._feeds(feeds))
-
-    @checked
-    def fit(
-        self,
-        data: Feeds,
-        *,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        shuffle: bool = True,
-        validation: Feeds | None = None,
-        progress: bool | None = None,
-    ) -> History:
-        """Trains on arrays, which are cut into batches along their first axis.
-
-        `batch_size` is by default the one that the model declares, or 32. A progress bar shows on a terminal, unless
-        `progress` says otherwise. Each epoch's record has "epoch", "loss", "seconds" and the validation's metrics
-        with the prefix "val_".
-        """
-        from tqdm import tqdm  # only here, since it is slow to import
-
-        with tqdm(unit="step", disable=None if progress is None else not progress) as bar:
-
-            def on_step(epoch: int, _step: int, steps_in_epoch: int, loss: float) -> None:
-                if not bar.disable:
-                    bar.total = epochs * steps_in_epoch
-                    bar.set_postfix_str(f"epoch {epoch}/{epochs}, loss {loss:.4g}", refresh=False)
-                    bar.update()
-
-            records = self._native.fit(
-                named_arrays("data", data),
-                _batch_size(batch_size),
-                integer("epochs", epochs, 0),
-                flag("shuffle", shuffle),
-                {} if validation is None else named_arrays("validation", validation),
-                on_step,
-            )
-        return History(record | {"epoch": int(record["epoch"])} for record in records)
-
-    @checked
-    def evaluate(self, data: Feeds, *, batch_size: int | None = None) -> dict[str, float]:
-        """Returns "loss", and "accuracy" for a cross-entropy, in inference mode. It changes nothing."""
-        return self._native.evaluate(named_arrays("data", data), _batch_size(batch_size))
 
     def weights(self) -> dict[str, Array]:
         """Copies of all initializers, in the file's own names, shapes and types."""
