@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -40,6 +41,10 @@ class Model {
   std::vector<ValueInfo> outputs() const;
   /// Copies of the initializers.
   TensorMap weights() const;
+  /// The file's `metadata_props`.
+  std::map<std::string, std::string> metadata() const;
+  /// This model with the entries added or replaced. An empty value removes its key.
+  Model with_metadata(const std::map<std::string, std::string>& entries) const;
 
   /// Writes the model with nothing lost. Tensors that were external data go to `<path>.data`, and so do all
   /// large ones if the file would pass 2 GB.

@@ -199,6 +199,7 @@ struct Node : Message {
   std::vector<Attribute> attributes;
   std::string domain;
   std::string overload;
+  std::vector<Entry> metadata;
 
   static void fields(auto& self, const auto& field) {
     field(1, self.inputs);
@@ -208,6 +209,7 @@ struct Node : Message {
     field(5, self.attributes);
     field(7, self.domain);
     field(8, self.overload);
+    field(9, self.metadata);
   }
 };
 
@@ -219,6 +221,7 @@ struct Graph : Message {
   std::vector<ValueInfo> outputs;
   std::vector<ValueInfo> value_info;
   std::vector<SparseTensor> sparse_initializers;
+  std::vector<Entry> metadata;
 
   static void fields(auto& self, const auto& field) {
     field(1, self.nodes);
@@ -228,6 +231,7 @@ struct Graph : Message {
     field(12, self.outputs);
     field(13, self.value_info);
     field(15, self.sparse_initializers);
+    field(16, self.metadata);
   }
 };
 
@@ -268,6 +272,7 @@ struct Model : Message {
   std::string producer_name;
   Graph graph;
   std::vector<Opset> opsets;
+  std::vector<Entry> metadata;
   std::vector<Function> functions;
 
   static void fields(auto& self, const auto& field) {
@@ -275,6 +280,7 @@ struct Model : Message {
     field(2, self.producer_name);
     field(7, self.graph);
     field(8, self.opsets);
+    field(14, self.metadata);
     field(25, self.functions);
   }
 };

@@ -54,6 +54,8 @@ inline constexpr double kDefaultInPlacePriority = 10;
 struct Origin {
   std::string description;
   double in_place_priority = kDefaultInPlacePriority;
+  /// The operator, such as "Gemm".
+  std::string op_type;
 };
 
 struct Node {
