@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "intaglio/memory.h"
 #include "intaglio/model.h"
 #include "intaglio/patterns.h"
 #include "intaglio/profile.h"
@@ -22,6 +24,15 @@ struct SessionOptions {
   std::map<std::string, double> in_place_priority;
   /// Whether to time each kernel, for the report.
   bool profile = false;
+  /// "native" for the file's own types, "tf32", or "bf16" or "fp16" for mixed precision with float32 weights.
+  std::string precision = "native";
+  /// Whether to fail at the first node that makes a NaN or an infinity.
+  bool check_finite = false;
+  MemoryLimit memory_limit;
+  /// Forces or forbids computing a node's results again, by a glob of its name or its output's. The longest one counts.
+  std::map<std::string, bool> recompute;
+  /// Hears what the session decides for the user. By default that goes to standard error.
+  std::function<void(const std::string&)> on_notice;
 };
 
 /// Takes about half a second.
@@ -34,11 +45,24 @@ struct Report {
   std::int64_t host_kernels = 0;
   /// The programs that ran before it in the same call, each up to a value that decides a shape or a branch.
   std::int64_t cuts = 0;
+  /// Of the model's initializers, trained or not.
+  std::int64_t weight_bytes = 0;
+  /// Of what else lasts from step to step, such as the optimizer's moments.
+  std::int64_t state_bytes = 0;
+  /// The arena holds the activations and their gradients.
   std::int64_t arena_bytes = 0;
   /// The most bytes of the arena that are live at once.
   std::int64_t arena_lower_bound = 0;
   /// The kernels' working memory, beside the arena.
   std::int64_t scratch_bytes = 0;
+  /// The limit on the arena, whether given or automatic; 0 if there was none.
+  std::int64_t memory_limit = 0;
+  /// How many of the kernels compute something again, to save memory.
+  std::int64_t recomputed = 0;
+  /// How many pieces the large tensors were cut into, to save memory.
+  std::int64_t pieces = 1;
+  /// Of products, and of convolutions as if they were direct.
+  double flops = 0;
   /// The number of intermediate buffers that a later result overwrites.
   std::int64_t in_place = 0;
   /// How often each pattern fired, for those that did.
@@ -84,6 +108,8 @@ class InferenceSession {
   std::vector<Tensor> run(const Names& outputs, const TensorMap& feeds) const;
   /// Writes to the caller's tensors, which must have the results' types and shapes.
   void run_into(const TensorMap& outputs, const TensorMap& feeds) const;
+  /// Compiles what `run` would run, and describes it. Of the model, only what decides a shape or a branch is run.
+  Report plan(const Names& outputs, const TensorMap& feeds) const;
 
   std::vector<ValueInfo> get_inputs() const;
   std::vector<ValueInfo> get_outputs() const;

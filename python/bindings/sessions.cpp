@@ -10,9 +10,21 @@ nb::dict to_dict(const Report& report) {
   fields["kernels"] = report.kernels;
   fields["host_kernels"] = report.host_kernels;
   fields["cuts"] = report.cuts;
+  fields["weight_bytes"] = report.weight_bytes;
+  fields["state_bytes"] = report.state_bytes;
   fields["arena_bytes"] = report.arena_bytes;
   fields["arena_lower_bound"] = report.arena_lower_bound;
   fields["scratch_bytes"] = report.scratch_bytes;
+  nb::dict memory;
+  memory["weights"] = report.weight_bytes;
+  memory["state"] = report.state_bytes;
+  memory["activations"] = report.arena_bytes;
+  memory["scratch"] = report.scratch_bytes;
+  fields["memory"] = memory;
+  fields["memory_limit"] = report.memory_limit > 0 ? std::optional(report.memory_limit) : std::nullopt;
+  fields["recomputed"] = report.recomputed;
+  fields["pieces"] = report.pieces;
+  fields["flops"] = report.flops;
   fields["in_place"] = report.in_place;
   fields["patterns"] = report.patterns;
   fields["compile_seconds"] = report.compile_seconds;
@@ -50,8 +62,11 @@ void bind_sessions(nb::module_& module) {
   });
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def("__init__", [](SessionOptions* self, const std::string& device, int threads, const std::string& level,
-                          const Switches& switches, std::uint64_t seed, const Priorities& priorities, bool profile) {
-        new (self) SessionOptions{device, threads, {level, switches}, seed, priorities, profile};
+                          const Switches& switches, std::uint64_t seed, const Priorities& priorities, bool profile,
+                          const std::string& precision, bool check_finite, const std::string& memory_limit,
+                          const Switches& recompute, const std::function<void(const std::string&)>& on_notice) {
+        new (self) SessionOptions{device,    threads,      {level, switches}, seed,      priorities, profile,
+                                  precision, check_finite, memory_limit,      recompute, on_notice};
       });
   nb::class_<InferenceSession>(module, "InferenceSession")
       .def(nb::init<const Model&, const SessionOptions&>(), nb::call_guard<nb::gil_scoped_release>())
@@ -69,6 +84,11 @@ void bind_sessions(nb::module_& module) {
              const TensorMap buffers = to_buffers(outputs);
              const TensorMap feeds = to_tensors(arrays);
              without_gil([&] { self.run_into(buffers, feeds); });
+           })
+      .def("plan",
+           [](const InferenceSession& self, const Names& outputs, const nb::dict& arrays) {
+             const TensorMap feeds = to_tensors(arrays);
+             return to_dict(without_gil([&] { return self.plan(outputs, feeds); }));
            })
       .def("get_inputs", &InferenceSession::get_inputs)
       .def("get_outputs", &InferenceSession::get_outputs)

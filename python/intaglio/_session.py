@@ -1,5 +1,7 @@
 """Running models."""
 
+import logging
+import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -47,6 +49,10 @@ def operators() -> list[Operator]:
     ]
 
 
+def give_notice(message: str) -> None:
+    logging.getLogger("intaglio").warning("intaglio: %s", message)
+
+
 def session_options(
     device: str,
     threads: int | None,
@@ -54,7 +60,15 @@ def session_options(
     seed: int,
     in_place_priority: Mapping[str, float] | None,
     profile: bool,
+    precision: str = "native",
+    check_finite: bool = False,
+    memory_limit: float | str | None = None,
+    recompute: Mapping[str, bool] | None = None,
 ) -> _core.SessionOptions:
+    if not isinstance(memory_limit, numbers.Real | str | None):
+        raise ArgumentError(f'memory_limit must be a number of bytes or text such as "2GB", not {memory_limit!r}')
+    if not isinstance(recompute, Mapping | None):
+        raise ArgumentError(f"recompute must map names of nodes to True or False, not {recompute!r}")
     if not isinstance(patterns, str | Mapping):
         raise ArgumentError(f"patterns must be a level or map names to True or False, not {patterns!r}")
     if not isinstance(in_place_priority, Mapping | None):
@@ -68,6 +82,11 @@ def session_options(
         integer("seed", seed, 0, 2**64 - 1),
         {name: number("in_place_priority", priority) for name, priority in (in_place_priority or {}).items()},
         flag("profile", profile),
+        string("precision", precision),
+        flag("check_finite", check_finite),
+        "auto" if memory_limit is None else str(memory_limit),
+        {string("a node's name", name): flag("recompute", on) for name, on in (recompute or {}).items()},
+        give_notice,
     )
 
 
@@ -76,6 +95,10 @@ class InferenceSession:
 
     `patterns` is "minimal", "default" or "all", or switches on top of the default. `in_place_priority` overrides the
     default of 10 for nodes, by their name or their output's; at 0 a node overwrites no input.
+
+    `memory_limit` is the most that the arena may take, in bytes or as text such as "2GB". Without it, only a program
+    that would not fit the machine gets a limit; "none" turns that off. `recompute` maps globs of the names of nodes or
+    their outputs to True or False, to force or forbid computing them again. Notices go to the logger "intaglio".
     """
 
     @checked
@@ -89,8 +112,23 @@ class InferenceSession:
         seed: int = 0,
         in_place_priority: Mapping[str, float] | None = None,
         profile: bool = False,
+        precision: str = "native",
+        check_finite: bool = False,
+        memory_limit: float | str | None = None,
+        recompute: Mapping[str, bool] | None = None,
     ) -> None:
-        options = session_options(device, threads, patterns, seed, in_place_priority, profile)
+        options = session_options(
+            device,
+            threads,
+            patterns,
+            seed,
+            in_place_priority,
+            profile,
+            precision,
+            check_finite,
+            memory_limit,
+            recompute,
+        )
         self._native = _core.InferenceSession(native_model(model), options)
         self._feeds = FeedReader(self._native.get_inputs())
 
@@ -107,6 +145,12 @@ class InferenceSession:
     def run_into(self, outputs: Feeds, input_feed: Feeds) -> None:
         """Writes named tensors to the caller's contiguous arrays, which must have their types and shapes."""
         self._native.run_into(named_arrays("the outputs", outputs), self._feeds(input_feed))
+
+    @checked
+    def plan(self, output_names: Iterable[str] | None, input_feed: Feeds) -> dict[str, Any]:
+        """Compiles what `run` would run, and returns its report without running it."""
+        names = [] if output_names is None else strings("output_names", output_names)
+        return self._native.plan(names, self._feeds(input_feed))
 
     def get_inputs(self) -> list[ValueInfo]:
         return value_infos(self._native.get_inputs())

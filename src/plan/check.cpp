@@ -2,7 +2,7 @@
 #include <map>
 
 #include "ir/op.h"
-#include "plan/backend.h"
+#include "plan/planner.h"
 
 namespace intaglio {
 namespace {

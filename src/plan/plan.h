@@ -61,6 +61,8 @@ struct Step {
   std::shared_ptr<const Plan> body;
   /// Of its nodes.
   std::vector<const Origin*> origins;
+  /// Whether it computes again what an earlier step has.
+  bool is_repeat = false;
 
   /// Whether it can fail. State is written only after all such steps.
   bool is_check() const;
@@ -83,20 +85,8 @@ struct Plan {
   std::size_t arena_bytes = 0;
   /// The most bytes of the arena that are live at once.
   std::size_t arena_lower_bound = 0;
+  /// How many pieces the large tensors were cut into.
+  std::int64_t pieces = 1;
 };
-
-class Backend;
-
-struct PlanOptions {
-  bool fuse = true;
-  bool in_place = true;
-  std::function<Plan(const Graph&)> plan_body;
-};
-
-/// Plans a graph that has been lowered for the back end, and checks the plan.
-Plan make_plan(Graph graph, const Backend& backend, const PlanOptions& options);
-
-/// Throws unless the plan is safe. It shares no logic with the planner.
-void check_plan(const Plan& plan, const Backend& backend);
 
 }  // namespace intaglio

@@ -1,6 +1,7 @@
 #include "session/engine.h"
 
 #include <chrono>
+#include <cstdio>
 #include <ranges>
 
 #include "base/limits.h"
@@ -186,8 +187,7 @@ Engine::Engine(const Model& model, const SessionOptions& options)
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
       backend_(backend_for(options)),
-      seed_(options.seed),
-      profiles_(options.profile) {
+      options_{options} {
   for (const Blueprint::NamedTensor& tensor : blueprint_.tensors()) {
     if (tensor.initializer) initializers[tensor.name] = *tensor.initializer;
   }
@@ -208,12 +208,9 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
     lent.splice(lent.begin(), idle_workspaces_, idle_workspaces_.begin());
   }
   Call call(request, feeds, lent.front());
-  call.workspace.random_key = random_bits(seed_, call_number);
+  call.workspace.random_key = random_bits(options_.session.seed, call_number);
 
-  std::shared_ptr<Stage> stage = next_stage(call);
-  for (; stage && stage->ends_at_cut; stage = next_stage(call)) call.pass_cut(stage);
-  if (!stage) stage = in_file_of(model_, [&] { return compile(call); });
-
+  std::shared_ptr<Stage> stage = last_stage(call);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (results[i].type() != stage->results[i]) {
       fail<InputError>("{} is {}, but its buffer is {}", quote(request.names[i]), stage->results[i], results[i].type());
@@ -231,6 +228,31 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
   last_profile_ = std::move(call.profile);
 }
 
+Report Engine::plan(const Request& request, const TensorMap& feeds, std::uint64_t call_number) {
+  Workspace workspace{.random_key = random_bits(options_.session.seed, call_number)};
+  Call call(request, feeds, workspace);
+  if (std::shared_ptr<Stage> stage = last_stage(call)) {
+    const std::scoped_lock lock(mutex_);
+    last_ = std::move(stage);
+    last_profile_.clear();
+  }
+  return report();
+}
+
+Graph Engine::trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number) {
+  Workspace workspace{.random_key = random_bits(options_.session.seed, call_number)};
+  Call call(request, feeds, workspace);
+  Stages stages;
+  return in_file_of(model_, [&] { return trace(call, stages); });
+}
+
+/// Runs the stages before it.
+std::shared_ptr<Engine::Stage> Engine::last_stage(Call& call) {
+  std::shared_ptr<Stage> stage = next_stage(call);
+  for (; stage && stage->ends_at_cut; stage = next_stage(call)) call.pass_cut(stage);
+  return stage ? stage : in_file_of(model_, [&] { return compile(call); });
+}
+
 std::shared_ptr<Engine::Stage> Engine::next_stage(const Call& call) {
   const std::scoped_lock lock(mutex_);
   if (call.latest) {
@@ -243,10 +265,9 @@ std::shared_ptr<Engine::Stage> Engine::next_stage(const Call& call) {
 
 // Tracing starts from the beginning. At the cuts that the call has passed, it takes their outcomes; at any other, the
 // stage up to there is compiled and run.
-std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
+Graph Engine::trace(Call& call, Stages& stages) {
   check_feeds(call.request, call.fed);
   call.compile_start = Clock::now();
-  Stages stages;
   std::size_t cuts_met = 0;
   Trace trace(*this, call.fed, [&](const Cut& cut) {
     Stages::Stage piece = stages.up_to(cut);
@@ -272,13 +293,19 @@ std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
     }
     throw;
   }
+  return std::move(trace.graph);
+}
+
+std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
+  Stages stages;
+  Graph graph = trace(call, stages);
   Types results;
-  for (const Graph::Output& output : std::exchange(trace.graph.outputs, {})) {
+  for (const Graph::Output& output : std::exchange(graph.outputs, {})) {
     results.push_back(output.value.type());
-    for (const Value value : tensors_in({output.value})) trace.graph.outputs.push_back({"", value});
+    for (const Value value : tensors_in({output.value})) graph.outputs.push_back({"", value});
   }
   const std::shared_ptr<Stage> last =
-      add_stage(call, stages.last(std::move(trace.graph)), [&](Stage& stage) { stage.results = results; });
+      add_stage(call, stages.last(std::move(graph)), [&](Stage& stage) { stage.results = results; });
 
   Entry entry{call.request.kind, call.request.rows, call.request.names, {}, call.first ? call.first : last, last};
   const Call fresh(call.request, call.fed, call.workspace);
@@ -290,7 +317,7 @@ std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
 
 std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
   auto stage = std::make_shared<Stage>();
-  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), profiles_);
+  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), options_);
   stage->previous = call.latest;
   stage->host_kernels = stage->program->report().host_kernels + (call.latest ? call.latest->host_kernels : 0);
   stage->cuts_before = std::ssize(call.outcomes);
@@ -306,16 +333,18 @@ std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const 
 }
 
 void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
+  Names extra(request.extra_feeds.begin(), request.extra_feeds.end());
+  if (!request.extra_feed.empty()) extra.emplace_back(request.extra_feed);
   for (const auto& [name, feed] : feeds) {
     const int number = blueprint_.find(name);
     if (feed.dtype() == DType::Undefined) fail<InputError>("the feed {} has no elements", quote(name));
-    if (number == Blueprint::kAbsent && name == request.extra_feed && !name.empty()) continue;
+    if (number == Blueprint::kAbsent && contains(extra, name)) continue;
     const std::optional<ValueInfo>& declared =
         number == Blueprint::kAbsent ? std::nullopt : blueprint_.tensors()[number].declared;
     if (!declared) {
       Names known;
       for (const ValueInfo& input : model_.inputs()) known.push_back(input.name);
-      if (!request.extra_feed.empty()) known.emplace_back(request.extra_feed);
+      known.insert(known.end(), extra.begin(), extra.end());
       fail<InputError>("{} was fed, but the model has no such input. {}", quote(name), suggestion(name, known));
     }
     if (state.contains(name)) {
@@ -328,6 +357,12 @@ void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
 void Engine::forget_programs() {
   const std::scoped_lock lock(mutex_);
   cache_.clear();
+}
+
+void Engine::notice(const std::string& message) {
+  if (const std::scoped_lock lock(mutex_); !notices_given_.insert(message).second) return;
+  if (options_.session.on_notice) return options_.session.on_notice(message);
+  std::ignore = std::fputs(text("intaglio: {}\n", message).c_str(), stderr);
 }
 
 Report Engine::report() const {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <list>
 #include <mutex>
+#include <set>
 
 #include "intaglio/error.h"
 #include "session/program.h"
@@ -20,9 +21,12 @@ struct Request {
   const Names& names;
   /// Sets the graph's outputs and updates.
   std::function<void(Trace&)> trace;
-  /// A name that may be fed although it is no input of the model.
+  /// Names that may be fed although they are no inputs of the model.
   std::string_view extra_feed;
+  std::span<const std::string> extra_feeds;
 };
+
+class Stages;
 
 class Engine {
  public:
@@ -39,9 +43,15 @@ class Engine {
 
   /// Fills `results`: allocates them if it is empty, and otherwise writes to them. Calls may overlap.
   void run(const Request& request, const TensorMap& feeds, std::uint64_t call_number, std::vector<Tensor>& results);
+  /// Compiles what `run` would run, and describes it. Only the stages before cuts are run.
+  Report plan(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
+  /// The request's graph as it is imported. The stages before its cuts are run, and it holds for their outcomes only.
+  Graph trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
   /// To be called after a constant has changed.
   void forget_programs();
   Report report() const;
+  /// Each notice is given once.
+  void notice(const std::string& message);
 
   /// Counts calls, for sessions that keep no count of their own.
   std::atomic<std::uint64_t> calls = 0;
@@ -59,6 +69,8 @@ class Engine {
   };
 
   std::shared_ptr<Stage> next_stage(const Call& call);
+  std::shared_ptr<Stage> last_stage(Call& call);
+  Graph trace(Call& call, Stages& stages);
   std::shared_ptr<Stage> compile(Call& call);
   std::shared_ptr<Stage> add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe);
   void check_feeds(const Request& request, const TensorMap& feeds) const;
@@ -67,8 +79,7 @@ class Engine {
   Blueprint blueprint_;
   PatternSet patterns_;
   std::unique_ptr<Backend> backend_;
-  std::uint64_t seed_;
-  bool profiles_;
+  CompileOptions options_;
 
   mutable std::mutex mutex_;
   /// The most recently used first.
@@ -77,6 +88,7 @@ class Engine {
   std::shared_ptr<const Stage> last_;
   std::vector<KernelProfile> last_profile_;
   std::int64_t compilations_ = 0;
+  std::set<std::string> notices_given_;
 };
 
 /// Runs `work`; if it fails because of the model, the error gains the name of its file.

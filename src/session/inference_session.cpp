@@ -3,11 +3,11 @@
 namespace intaglio {
 namespace {
 
-void fetch(Engine& engine, const Names& names, const TensorMap& feeds, std::vector<Tensor>& results) {
+Request request_for(const Names& names) {
   const auto trace = [&names](Trace& traced) {
     for (const Value value : traced.importer(Mode::AsInFile).values(names)) traced.graph.outputs.push_back({"", value});
   };
-  engine.run({.names = names, .trace = trace}, feeds, engine.calls++, results);
+  return {.names = names, .trace = trace};
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {
@@ -28,7 +28,7 @@ InferenceSession::~InferenceSession() = default;
 
 std::vector<Tensor> InferenceSession::run(const Names& outputs, const TensorMap& feeds) const {
   std::vector<Tensor> results;
-  fetch(*engine_, outputs.empty() ? outputs_ : outputs, feeds, results);
+  engine_->run(request_for(outputs.empty() ? outputs_ : outputs), feeds, engine_->calls++, results);
   return results;
 }
 
@@ -48,7 +48,11 @@ void InferenceSession::run_into(const TensorMap& outputs, const TensorMap& feeds
     names.push_back(name);
     results.push_back(buffer);
   }
-  fetch(*engine_, names, safe_feeds, results);
+  engine_->run(request_for(names), safe_feeds, engine_->calls++, results);
+}
+
+Report InferenceSession::plan(const Names& outputs, const TensorMap& feeds) const {
+  return engine_->plan(request_for(outputs.empty() ? outputs_ : outputs), feeds, engine_->calls);
 }
 
 std::vector<ValueInfo> InferenceSession::get_inputs() const { return engine_->model().inputs(); }

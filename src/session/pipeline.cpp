@@ -5,7 +5,8 @@
 
 namespace intaglio {
 
-Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits) {
+Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits,
+                  const CompileOptions& options) {
   // Composites are recognised and transposes cancelled first, so that the backward pass inherits both.
   // A tensor whose gradient is asked for stands behind a barrier, which no pattern sees through.
   graph = rewrite(std::move(graph), patterns.of(Phase::Forward), hits);
@@ -19,6 +20,7 @@ Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backen
   return make_plan(std::move(graph), backend,
                    {.fuse = patterns.has(kFuseElementwise),
                     .in_place = patterns.has(kInPlace),
+                    .hints = &options.hints,
                     .plan_body = [&](const Graph& body) { return run_pipeline(body, patterns, backend, hits); }});
 }
 

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "import/importer.h"
 #include "ir/evaluate.h"
-#include "session/pipeline.h"
 #include "session/profile.h"
 #include "transforms/autodiff.h"
 
@@ -42,7 +41,8 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
 
 }  // namespace
 
-Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend, bool profile)
+Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend,
+                 const CompileOptions& options)
     : state_(state) {
   // Results go by their place, since one tensor may be asked for twice.
   for (Graph::Output& output : graph.outputs) {
@@ -58,11 +58,11 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
     return;
   }
   Hits hits;
-  const Plan plan = run_pipeline(std::move(graph), patterns, *backend, hits);
+  const Plan plan = run_pipeline(std::move(graph), patterns, *backend, hits, options);
   executable_ = backend->compile(plan);
   bind(plan);
   describe(plan, hits, report_);
-  for (const Step& step : profile ? std::span(plan.steps) : std::span<const Step>()) {
+  for (const Step& step : options.session.profile ? std::span(plan.steps) : std::span<const Step>()) {
     report_.profile.push_back(describe(step));
   }
   report_.target = backend->target();

@@ -2,9 +2,7 @@
 
 #include <span>
 
-#include "intaglio/session.h"
-#include "patterns/registry.h"
-#include "plan/backend.h"
+#include "session/pipeline.h"
 
 namespace intaglio {
 
@@ -24,7 +22,8 @@ struct Workspace {
 class Program {
  public:
   /// With no back end, the reference evaluator runs the graph. `state` must outlive the program.
-  Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend, bool profile = false);
+  Program(Graph graph, TensorMap& state, const PatternSet& patterns, const Backend* backend,
+          const CompileOptions& options = {});
 
   const Types& result_types() const { return result_types_; }
   const Report& report() const { return report_; }
