@@ -183,7 +183,8 @@ Ceilings measure_ceilings(const SessionOptions& options) {
 }
 
 Engine::Engine(const Model& model, const SessionOptions& options)
-    : model_(with_own_data(model, options.threads)),
+    : seed(options.seed),
+      model_(with_own_data(model, options.threads)),
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
       backend_(backend_for(options)),
@@ -208,7 +209,7 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
     lent.splice(lent.begin(), idle_workspaces_, idle_workspaces_.begin());
   }
   Call call(request, feeds, lent.front());
-  call.workspace.random_key = random_bits(options_.session.seed, call_number);
+  call.workspace.random_key = random_bits(seed, call_number);
 
   std::shared_ptr<Stage> stage = last_stage(call);
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -229,7 +230,7 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
 }
 
 Report Engine::plan(const Request& request, const TensorMap& feeds, std::uint64_t call_number) {
-  Workspace workspace{.random_key = random_bits(options_.session.seed, call_number)};
+  Workspace workspace{.random_key = random_bits(seed, call_number)};
   Call call(request, feeds, workspace);
   if (std::shared_ptr<Stage> stage = last_stage(call)) {
     const std::scoped_lock lock(mutex_);
@@ -240,7 +241,7 @@ Report Engine::plan(const Request& request, const TensorMap& feeds, std::uint64_
 }
 
 Graph Engine::trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number) {
-  Workspace workspace{.random_key = random_bits(options_.session.seed, call_number)};
+  Workspace workspace{.random_key = random_bits(seed, call_number)};
   Call call(request, feeds, workspace);
   Stages stages;
   return in_file_of(model_, [&] { return trace(call, stages); });

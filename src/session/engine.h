@@ -47,12 +47,15 @@ class Engine {
   Report plan(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
   /// The request's graph as it is imported. The stages before its cuts are run, and it holds for their outcomes only.
   Graph trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
+  void check_feeds(const Request& request, const TensorMap& feeds) const;
   /// To be called after a constant has changed.
   void forget_programs();
   Report report() const;
   /// Each notice is given once.
   void notice(const std::string& message);
 
+  /// Of the random stream.
+  std::uint64_t seed;
   /// Counts calls, for sessions that keep no count of their own.
   std::atomic<std::uint64_t> calls = 0;
 
@@ -73,7 +76,6 @@ class Engine {
   Graph trace(Call& call, Stages& stages);
   std::shared_ptr<Stage> compile(Call& call);
   std::shared_ptr<Stage> add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe);
-  void check_feeds(const Request& request, const TensorMap& feeds) const;
 
   Model model_;
   Blueprint blueprint_;

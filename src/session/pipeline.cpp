@@ -5,12 +5,16 @@
 
 namespace intaglio {
 
-Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits,
-                  const CompileOptions& options) {
+Graph derive(Graph graph, const PatternSet& patterns, Hits& hits) {
   // Composites are recognised and transposes cancelled first, so that the backward pass inherits both.
   // A tensor whose gradient is asked for stands behind a barrier, which no pattern sees through.
   graph = rewrite(std::move(graph), patterns.of(Phase::Forward), hits);
-  graph = differentiate(std::move(graph));
+  return differentiate(std::move(graph));
+}
+
+Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits,
+                  const CompileOptions& options) {
+  graph = derive(std::move(graph), patterns, hits);
   // Lowering comes after autodiff: a composite's own derivative is more accurate than its decomposition's.
   graph = rewrite(std::move(graph), patterns.of(Phase::Lowering), hits,
                   [&](const Node& node) { return backend.has_kernel(node); });

@@ -12,6 +12,9 @@ struct CompileOptions {
   RecomputeHints hints;
 };
 
+/// The first half of the road: all requests for derivatives are answered, and composites are still whole.
+Graph derive(Graph graph, const PatternSet& patterns, Hits& hits);
+
 /// The road from an imported graph to a checked plan.
 Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits,
                   const CompileOptions& options = {});
