@@ -1,0 +1,36 @@
+#pragma once
+
+#include "intaglio/training.h"
+#include "train/weights.h"
+
+namespace intaglio {
+
+/// A model made ready for training, with the way back to its file. Untying, ties and adapters are edits of the model,
+/// so whoever trains it need know nothing of them.
+class Trainee {
+ public:
+  Trainee(const Model& model, const TrainingOptions& options);
+
+  /// The model to train. It is handed over once, so that no second copy of the weights stays here.
+  Model release_model() { return *std::exchange(model_, std::nullopt); }
+  const WeightChoice& choice() const { return choice_; }
+  /// What was decided for the user.
+  const Names& notices() const { return notices_; }
+  /// Whether a glob matches any of the names that a weight goes by.
+  bool matches(std::string_view glob, const std::string& weight) const;
+
+  /// From all initializers of the trained model, those that the user sees.
+  TensorMap as_in_file(TensorMap weights) const;
+  /// The reverse, for any of them. Names that it does not know pass as they are.
+  TensorMap as_trained(TensorMap weights) const;
+  /// From all initializers of the trained model, the file with those values, ready for inference.
+  Model saved(TensorMap weights) const;
+
+ private:
+  std::optional<Model> model_;
+  std::optional<Model> file_;
+  WeightChoice choice_;
+  Names notices_;
+};
+
+}  // namespace intaglio
