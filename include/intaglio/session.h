@@ -33,6 +33,8 @@ struct SessionOptions {
   std::map<std::string, bool> recompute;
   /// Hears what the session decides for the user. By default that goes to standard error.
   std::function<void(const std::string&)> on_notice;
+  /// Whether a decoder's past_key_values.*, use_cache_branch and position_ids are filled in if they are not fed.
+  bool fill_decoder_inputs = true;
 };
 
 /// Takes about half a second.

@@ -64,9 +64,11 @@ void bind_sessions(nb::module_& module) {
       .def("__init__", [](SessionOptions* self, const std::string& device, int threads, const std::string& level,
                           const Switches& switches, std::uint64_t seed, const Priorities& priorities, bool profile,
                           const std::string& precision, bool check_finite, const std::string& memory_limit,
-                          const Switches& recompute, const std::function<void(const std::string&)>& on_notice) {
-        new (self) SessionOptions{device,    threads,      {level, switches}, seed,      priorities, profile,
-                                  precision, check_finite, memory_limit,      recompute, on_notice};
+                          const Switches& recompute, const std::function<void(const std::string&)>& on_notice,
+                          bool fill_decoder_inputs) {
+        new (self)
+            SessionOptions{device,    threads,      {level, switches}, seed,      priorities, profile,
+                           precision, check_finite, memory_limit,      recompute, on_notice,  fill_decoder_inputs};
       });
   nb::class_<InferenceSession>(module, "InferenceSession")
       .def(nb::init<const Model&, const SessionOptions&>(), nb::call_guard<nb::gil_scoped_release>())

@@ -64,6 +64,7 @@ def session_options(
     check_finite: bool = False,
     memory_limit: float | str | None = None,
     recompute: Mapping[str, bool] | None = None,
+    fill_decoder_inputs: bool = True,
 ) -> _core.SessionOptions:
     if not isinstance(memory_limit, numbers.Real | str | None):
         raise ArgumentError(f'memory_limit must be a number of bytes or text such as "2GB", not {memory_limit!r}')
@@ -87,6 +88,7 @@ def session_options(
         "auto" if memory_limit is None else str(memory_limit),
         {string("a node's name", name): flag("recompute", on) for name, on in (recompute or {}).items()},
         give_notice,
+        flag("fill_decoder_inputs", fill_decoder_inputs),
     )
 
 
@@ -116,6 +118,7 @@ class InferenceSession:
         check_finite: bool = False,
         memory_limit: float | str | None = None,
         recompute: Mapping[str, bool] | None = None,
+        fill_decoder_inputs: bool = True,
     ) -> None:
         options = session_options(
             device,

@@ -183,7 +183,9 @@ Ceilings measure_ceilings(const SessionOptions& options) {
 }
 
 Engine::Engine(const Model& model, const SessionOptions& options)
-    : seed(options.seed),
+    : numerics{precision_named(options.precision), options.check_finite},
+      decoder_inputs(options.fill_decoder_inputs, options.on_notice),
+      seed(options.seed),
       model_(with_own_data(model, options.threads)),
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
@@ -318,7 +320,8 @@ std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
 
 std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
   auto stage = std::make_shared<Stage>();
-  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), options_);
+  stage->program = std::make_unique<const Program>(with_numerics(std::move(graph), numerics), state, patterns_,
+                                                   backend_.get(), options_);
   stage->previous = call.latest;
   stage->host_kernels = stage->program->report().host_kernels + (call.latest ? call.latest->host_kernels : 0);
   stage->cuts_before = std::ssize(call.outcomes);

@@ -7,8 +7,10 @@
 #include <set>
 
 #include "intaglio/error.h"
+#include "session/decoder_inputs.h"
 #include "session/program.h"
 #include "session/trace.h"
+#include "transforms/numerics.h"
 
 namespace intaglio {
 
@@ -54,6 +56,9 @@ class Engine {
   /// Each notice is given once.
   void notice(const std::string& message);
 
+  /// From the options. It may be changed until the first call.
+  Numerics numerics;
+  DecoderInputs decoder_inputs;
   /// Of the random stream.
   std::uint64_t seed;
   /// Counts calls, for sessions that keep no count of their own.
