@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <optional>
 
@@ -24,6 +25,23 @@ struct TrainingOptions {
   std::optional<bool> training_mode;
   /// Whether an initializer of one uniform value with several uses becomes one weight for each use.
   bool untie = true;
+  /// Whether `fit` and `evaluate` run a model that declares a batch of 1 on larger ones, by mapping it over examples.
+  bool vmap = true;
+
+  /// Only every so-manyth step updates the weights, from the gradients of them all.
+  std::int64_t accumulate = 1;
+  /// "mean" or "sum".
+  std::string accumulate_reduction = "mean";
+  /// The most that the norm of all gradients together may be, and that any one element may be.
+  std::optional<double> clip_norm, clip_value;
+  /// A fixed factor on the loss, which keeps float16 gradients from vanishing. If it is unset, a step that computes in
+  /// float16 finds its own.
+  std::optional<double> loss_scale;
+  /// The steps without an overflow after which that automatic factor doubles.
+  std::int64_t loss_scale_interval = 2000;
+  /// Whether each step rounds the weights to 16 bits at random, so that on average it sees their float32 values.
+  bool stochastic_rounding = false;
+
   /// Hears what the session decides for the user. By default that goes to standard error.
   std::function<void(const std::string&)> on_notice;
 
@@ -34,6 +52,35 @@ struct TrainingOptions {
   std::uint64_t seed = 0;
   std::map<std::string, double> in_place_priority;
   bool profile = false;
+  std::string precision = "native";
+  bool check_finite = false;
+  MemoryLimit memory_limit;
+  std::map<std::string, bool> recompute;
+
+  /// All that it has in common with SessionOptions.
+  SessionOptions session() const;
+  void set_session(const SessionOptions& options);
+};
+
+/// What `steps` returns of a tensor.
+class Keep {
+ public:
+  enum class Kind : std::uint8_t { Every, Last, Sum };
+
+  // NOLINTBEGIN(google-explicit-constructor): it is written as `{"loss", "all"}` or `{"logits", 10}`
+  /// The last of every so many steps, stacked.
+  Keep(std::integral auto every) : every_(static_cast<std::int64_t>(every)) {}
+  /// "all", "last" or "sum".
+  Keep(const std::string& name);
+  Keep(const char* name) : Keep(std::string(name)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  Kind kind() const { return kind_; }
+  std::int64_t every() const { return every_; }
+
+ private:
+  Kind kind_ = Kind::Every;
+  std::int64_t every_ = 1;
 };
 
 class Trainer;
@@ -48,6 +95,24 @@ class TrainingSession {
 
   /// Returns "loss" and the anchors, as they were before the update. A step that fails changes nothing.
   TensorMap step(const TensorMap& feeds);
+  /// A step for each index along the feeds' first axis. `keep` may name any tensor or gradient; "loss" and the anchors
+  /// that it leaves out are kept from all steps. If a step fails, or `on_step` throws, those before it stand.
+  TensorMap steps(const TensorMap& stacked_feeds, const std::map<std::string, Keep>& keep = {},
+                  const std::function<void()>& on_step = nullptr);
+  /// Compiles what `step` would run, and describes it without running it.
+  Report plan(const TensorMap& feeds);
+
+  /// The first half of a step. Its gradients join those that are held, by `accumulate_reduction`.
+  TensorMap compute_gradients(const TensorMap& feeds);
+  /// Copies of those that are held, by the names of the weights: not scaled, not clipped, and at least float32.
+  TensorMap gradients() const;
+  /// Replaces some of them: all that are given, or on an error none. If none were held, the others become 0.
+  void set_gradients(const TensorMap& gradients);
+  /// The second half of a step: clips the gradients that are held, updates the weights and drops the gradients.
+  void apply_gradients();
+  void clear_gradients();
+  /// The present factor on the loss.
+  double loss_scale() const;
 
   /// Cuts the arrays into batches along their first axis. For each epoch it returns "epoch", "loss" and "seconds",
   /// and the validation's metrics with the prefix "val_".

@@ -1,41 +1,79 @@
+#include <chrono>
+
 #include "bindings.h"
 
 namespace intaglio::python {
 namespace {
 
-void create_trainer(TrainingSession* self, const Model& model, const SessionOptions& session, const Loss& loss,
-                    const Optimizer& optimizer, const Names& anchors, const std::optional<Names>& trainable,
-                    const Names& freeze, std::optional<bool> training_mode, bool untie,
-                    const std::function<void(const std::string&)>& on_notice) {
-  const TrainingOptions options{loss,
-                                optimizer,
-                                anchors,
-                                trainable,
-                                freeze,
-                                training_mode,
-                                untie,
-                                on_notice,
-                                session.device,
-                                session.threads,
-                                session.patterns,
-                                session.seed,
-                                session.in_place_priority,
-                                session.profile};
-  without_gil([&] { new (self) TrainingSession(model, options); });
+void bind_training_options(nb::module_& module) {
+  using Options = TrainingOptions;
+  nb::class_<Options>(module, "TrainingOptions")
+      .def(nb::init<>())
+      .def("set_session", &Options::set_session)
+      .def_rw("loss", &Options::loss)
+      .def_rw("optimizer", &Options::optimizer)
+      .def_rw("anchors", &Options::anchors)
+      .def_rw("trainable", &Options::trainable, nb::arg().none())
+      .def_rw("freeze", &Options::freeze)
+      .def_rw("training_mode", &Options::training_mode, nb::arg().none())
+      .def_rw("untie", &Options::untie)
+      .def_rw("vmap", &Options::vmap)
+      .def_rw("accumulate", &Options::accumulate)
+      .def_rw("accumulate_reduction", &Options::accumulate_reduction)
+      .def_rw("clip_norm", &Options::clip_norm, nb::arg().none())
+      .def_rw("clip_value", &Options::clip_value, nb::arg().none())
+      .def_rw("loss_scale", &Options::loss_scale, nb::arg().none())
+      .def_rw("loss_scale_interval", &Options::loss_scale_interval)
+      .def_rw("stochastic_rounding", &Options::stochastic_rounding);
+}
+
+/// Binds a method from feeds to named results.
+template <TensorMap (TrainingSession::*kMethod)(const TensorMap&)>
+nb::dict call_on_feeds(TrainingSession& self, const nb::dict& arrays) {
+  const TensorMap feeds = to_tensors(arrays);
+  return to_arrays(without_gil([&] { return (self.*kMethod)(feeds); }));
+}
+
+nb::dict take_steps(TrainingSession& self, const nb::dict& arrays,
+                    const std::map<std::string, std::variant<std::int64_t, std::string>>& wishes) {
+  using Clock = std::chrono::steady_clock;
+  const TensorMap feeds = to_tensors(arrays);
+  std::map<std::string, Keep> keep;
+  for (const auto& [name, wish] : wishes) keep.emplace(name, std::visit([](const auto& as) { return Keep(as); }, wish));
+  // Ctrl-C gets through, but the interpreter's lock is too costly to take at every step.
+  const auto hear_signals = [due = Clock::now()]() mutable {
+    if (Clock::now() < due) return;
+    due = Clock::now() + std::chrono::milliseconds(100);
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  return to_arrays(without_gil([&] { return self.steps(feeds, keep, hear_signals); }));
 }
 
 }  // namespace
 
-void bind_training([[maybe_unused]] nb::module_& module, nb::class_<TrainingSession>& session) {
+void bind_training(nb::module_& module, nb::class_<TrainingSession>& session) {
+  bind_training_options(module);
   const nb::call_guard<nb::gil_scoped_release> unlocked;
-  session
-      .def("__init__", create_trainer, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
-      .def("step",
+  session.def(nb::init<const Model&, const TrainingOptions&>(), unlocked)
+      .def("step", call_on_feeds<&TrainingSession::step>)
+      .def("steps", take_steps)
+      .def("plan",
            [](TrainingSession& self, const nb::dict& arrays) {
              const TensorMap feeds = to_tensors(arrays);
-             return to_arrays(without_gil([&] { return self.step(feeds); }));
+             return to_dict(without_gil([&] { return self.plan(feeds); }));
            })
+      .def("compute_gradients", call_on_feeds<&TrainingSession::compute_gradients>)
+      .def("gradients",
+           [](const TrainingSession& self) { return to_arrays(without_gil([&] { return self.gradients(); })); })
+      .def("set_gradients",
+           [](TrainingSession& self, const nb::dict& arrays) {
+             const TensorMap gradients = to_tensors(arrays);
+             without_gil([&] { self.set_gradients(gradients); });
+           })
+      .def("apply_gradients", &TrainingSession::apply_gradients, unlocked)
+      .def("clear_gradients", &TrainingSession::clear_gradients, unlocked)
+      .def("loss_scale", &TrainingSession::loss_scale, unlocked)
       .def("trainable", &TrainingSession::trainable)
       .def("frozen", &TrainingSession::frozen)
       .def("weights",

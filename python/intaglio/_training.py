@@ -1,11 +1,10 @@
 """Training models."""
 
-import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from intaglio import _core
-from intaglio._arguments import ArgumentError, checked, flag, named_arrays, strings
+from intaglio._arguments import ArgumentError, checked, flag, integer, named_arrays, number, string, strings
 from intaglio._arrays import Array
 from intaglio._export import Exporting
 from intaglio._fit import Fitting
@@ -16,8 +15,8 @@ from intaglio.losses import Loss
 from intaglio.optim import Optimizer
 
 
-def _give_notice(message: str) -> None:
-    logging.getLogger("intaglio").warning("intaglio: %s", message)
+def _keep(name: str, wish: object) -> str | int:
+    return wish if isinstance(wish, str) else integer(f"keep[{name!r}]", wish, 1)
 
 
 class TrainingSession(Fitting, Tuning, Exporting):
@@ -25,8 +24,14 @@ class TrainingSession(Fitting, Tuning, Exporting):
 
     `loss` may also be the name of a tensor, which is summed. `anchors` are more tensors for `step` to return, and
     NAME.grad is a gradient. `trainable` and `freeze` choose weights by name or glob. `training_mode` switches every
-    BatchNormalization and Dropout; by default they do what the file says. The other options are those of
-    `InferenceSession`. Notices go to the logger "intaglio".
+    BatchNormalization and Dropout; by default they do what the file says.
+
+    With `accumulate=n`, every n-th step updates the weights, from the "mean" or the "sum" of the gradients.
+    `clip_value` bounds each element of them, and `clip_norm` then their global norm. `loss_scale` is a fixed factor on
+    the loss; by default a step that computes in float16 finds its own, and doubles it after `loss_scale_interval` steps
+    without an overflow. `stochastic_rounding` rounds the float32 weights to 16 bits at random in each step.
+
+    The other options are those of `InferenceSession`. Notices go to the logger "intaglio".
     """
 
     @checked
@@ -41,32 +46,51 @@ class TrainingSession(Fitting, Tuning, Exporting):
         freeze: Iterable[str] | None = None,
         training_mode: bool | None = None,
         untie: bool = True,
+        vmap: bool = True,
+        accumulate: int = 1,
+        accumulate_reduction: str = "mean",
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        loss_scale: float | Literal["auto"] = "auto",
+        loss_scale_interval: int = 2000,
+        stochastic_rounding: bool = False,
         device: str = "cpu",
         threads: int | None = None,
         patterns: Patterns = "default",
         seed: int = 0,
         in_place_priority: Mapping[str, float] | None = None,
         profile: bool = False,
+        precision: str = "native",
+        check_finite: bool = False,
+        memory_limit: float | str | None = None,
+        recompute: Mapping[str, bool] | None = None,
     ) -> None:
         if not isinstance(loss, Loss | str):
             raise ArgumentError(f"loss must be one of intaglio.losses or the name of a tensor, not {loss!r}")
         if not isinstance(optimizer, Optimizer):
             raise ArgumentError(f"optimizer must be one of intaglio.optim, not {optimizer!r}")
-        self._optimizer = optimizer
+        options = _core.TrainingOptions()
+        options.loss = _core.Loss(loss) if isinstance(loss, str) else loss._native
+        options.optimizer = optimizer._native
+        options.anchors = strings("anchors", anchors or [])
+        options.trainable = None if trainable is None else strings("trainable", trainable)
+        options.freeze = strings("freeze", freeze or [])
+        options.training_mode = None if training_mode is None else flag("training_mode", training_mode)
+        options.untie = flag("untie", untie)
+        options.vmap = flag("vmap", vmap)
+        options.accumulate = integer("accumulate", accumulate, 1)
+        options.accumulate_reduction = string("accumulate_reduction", accumulate_reduction)
+        options.clip_norm = None if clip_norm is None else number("clip_norm", clip_norm)
+        options.clip_value = None if clip_value is None else number("clip_value", clip_value)
+        options.loss_scale = None if loss_scale == "auto" else number('loss_scale, unless it is "auto",', loss_scale)
+        options.loss_scale_interval = integer("loss_scale_interval", loss_scale_interval, 1)
+        options.stochastic_rounding = flag("stochastic_rounding", stochastic_rounding)
+        shared = (device, threads, patterns, seed, in_place_priority, profile, precision, check_finite)
+        options.set_session(session_options(*shared, memory_limit, recompute))
         native = native_model(model)
+        self._optimizer = optimizer
         self._feeds = FeedReader(native.inputs())
-        self._native = _core.TrainingSession(
-            native,
-            session_options(device, threads, patterns, seed, in_place_priority, profile),
-            _core.Loss(loss) if isinstance(loss, str) else loss._native,
-            optimizer._native,
-            strings("anchors", anchors or []),
-            None if trainable is None else strings("trainable", trainable),
-            strings("freeze", freeze or []),
-            None if training_mode is None else flag("training_mode", training_mode),
-            flag("untie", untie),
-            _give_notice,
-        )
+        self._native = _core.TrainingSession(native, options)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -86,6 +110,50 @@ class TrainingSession(Fitting, Tuning, Exporting):
     def step(self, feeds: Feeds) -> dict[str, Array]:
         """Returns "loss" and the anchors, as they were before the update. A step that fails changes nothing."""
         return self._native.step(self._feeds(feeds))
+
+    @checked
+    def steps(self, stacked_feeds: Feeds, keep: Mapping[str, str | int] | None = None) -> dict[str, Array]:
+        """Takes a step for each index along the feeds' first axis. If one fails, those before it stand.
+
+        `keep` maps any tensor or gradient to "all", "last", "sum", or n for the last of every n steps. "loss" and the
+        anchors that it leaves out are kept from all steps.
+        """
+        if not isinstance(keep, Mapping | None):
+            raise ArgumentError(f'keep must map names to "all", "last", "sum" or a number of steps, not {keep!r}')
+        wishes = {string("a name in keep", name): _keep(name, wish) for name, wish in (keep or {}).items()}
+        return self._native.steps(self._feeds(stacked_feeds), wishes)
+
+    @checked
+    def plan(self, feeds: Feeds) -> dict[str, Any]:
+        """Compiles what `step` would run, and returns its report without running it."""
+        return self._native.plan(self._feeds(feeds))
+
+    @checked
+    def compute_gradients(self, feeds: Feeds) -> dict[str, Array]:
+        """The first half of a step. Its gradients join those that are held, by `accumulate_reduction`."""
+        return self._native.compute_gradients(self._feeds(feeds))
+
+    def gradients(self) -> dict[str, Array]:
+        """Copies of those that are held, by the names of the weights: not scaled, not clipped, and at least float32."""
+        return self._native.gradients()
+
+    @checked
+    def set_gradients(self, gradients: Feeds) -> None:
+        """Replaces some of them: all that are given, or on an error none. If none were held, the others become 0."""
+        self._native.set_gradients(named_arrays("gradients", gradients))
+
+    def apply_gradients(self) -> None:
+        """The second half of a step: clips the gradients that are held, updates the weights and drops the gradients."""
+        self._native.apply_gradients()
+
+    def clear_gradients(self) -> None:
+        """Drops the gradients that are held."""
+        self._native.clear_gradients()
+
+    @property
+    def loss_scale(self) -> float:
+        """The present factor on the loss."""
+        return self._native.loss_scale()
 
     def weights(self) -> dict[str, Array]:
         """Copies of all initializers, in the file's own names, shapes and types."""

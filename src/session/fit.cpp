@@ -14,11 +14,13 @@ Metrics evaluate_batches(Trainer& trainer, Batcher& batches) {
   double count = 0;
   std::optional<double> correct;
   for (std::int64_t batch = 0; batch < batches.count(); ++batch) {
-    const auto results = batches.run(
-        order, batch, [&](const TensorMap& feeds, std::int64_t rows) { return trainer.measure(feeds, rows); });
+    const auto results = batches.run(order, batch, [&](const TensorMap& feeds, std::int64_t rows) {
+      return trainer.measure(feeds, {rows, feeds.begin()->second.shape()[0]},
+                             {std::string(kCountAnchor), std::string(kCorrectAnchor)});
+    });
     loss += results[0].item<double>() * results[1].item<double>();
     count += results[1].item<double>();
-    if (results.size() > 2) correct = correct.value_or(0) + results[2].item<double>();
+    if (results[2].item<double>() >= 0) correct = correct.value_or(0) + results[2].item<double>();
   }
   Metrics metrics{{"loss", loss / std::max(count, 1.0)}};
   if (correct) metrics["accuracy"] = *correct / std::max(count, 1.0);
@@ -34,7 +36,7 @@ double run_epoch(Trainer& trainer, Batcher& batches, const FitOptions& options, 
   double seen = 0;
   while (progress.step < batches.count()) {
     batches.run(order, progress.step++, [&](const TensorMap& feeds, std::int64_t rows) {
-      std::vector<Tensor> results = trainer.step(feeds, rows, {});
+      std::vector<Tensor> results = trainer.step(feeds, {rows, feeds.begin()->second.shape()[0]}, {});
       seen += static_cast<double>(rows);
       progress.loss += (results[0].item<double>() - progress.loss) * static_cast<double>(rows) / seen;
       return results;
@@ -56,8 +58,9 @@ std::vector<Metrics> TrainingSession::fit(const TensorMap& data, const FitOption
     located([] { return "validation"; },
             [&] {
               validation.emplace(*trainer_, options.validation, options.batch_size)
-                  .run({0}, 0,
-                       [&](const TensorMap& feeds, std::int64_t rows) { return trainer_->measure(feeds, rows); });
+                  .run({0}, 0, [&](const TensorMap& feeds, std::int64_t rows) {
+                    return trainer_->measure(feeds, {rows, feeds.begin()->second.shape()[0]});
+                  });
             });
   }
   std::vector<Metrics> history;

@@ -1,8 +1,5 @@
 #include "session/trainer.h"
 
-#include <cmath>
-#include <cstdio>
-
 #include "base/element.h"
 #include "base/layout.h"
 #include "base/text.h"
@@ -14,10 +11,6 @@
 namespace intaglio {
 namespace {
 
-enum RequestKind : std::uint8_t { kStep, kMeasure };
-
-constexpr std::string_view kGradientSuffix = ".grad";
-
 std::string optimizer_state(std::string_view name, std::string_view weight = "") {
   return text("{}/optimizer/{}/{}", proto::kOwnDomain, name, weight);
 }
@@ -26,6 +19,13 @@ bool has_modes(const Blueprint& blueprint) {
   return std::ranges::any_of(blueprint.operations(), [](const Blueprint::Operation& each) {
     return each.op->name == "BatchNormalization" || each.op->name.ends_with("Dropout") ||
            std::ranges::any_of(each.bodies, [](const auto& body) { return has_modes(*body.second.blueprint); });
+  });
+}
+
+bool casts_to_half(const Blueprint& blueprint) {
+  return std::ranges::any_of(blueprint.operations(), [](const Blueprint::Operation& each) {
+    return (each.op->name == "Cast" && each.attributes.integer("to") == static_cast<std::int64_t>(DType::Float16)) ||
+           std::ranges::any_of(each.bodies, [](const auto& body) { return casts_to_half(*body.second.blueprint); });
   });
 }
 
@@ -39,19 +39,15 @@ Model untied_model(const Model& model, bool wanted, Untied& untied) {
 }  // namespace
 
 Trainer::Trainer(const Model& model, TrainingOptions given)
-    : options(std::move(given)),
-      engine(untied_model(model, options.untie, untied), {options.device, options.threads, options.patterns,
-                                                          options.seed, options.in_place_priority, options.profile}) {
+    : options(std::move(given)), engine(untied_model(model, options.untie, untied), options.session()) {
+  check_gradient_options(options);
   if (options.loss.prediction.empty()) fail<OptionError>("training needs a loss");
   located([] { return "loss"; }, [&] { engine.blueprint().at(options.loss.prediction); });
-  for (const std::string& anchor : options.anchors) {
-    if (anchor != "loss") {
-      located([] { return "anchors"; }, [&] { engine.blueprint().at(differentiated_by(anchor).value_or(anchor)); });
-    }
-  }
   std::erase(options.anchors, "loss");
+  for (const std::string& anchor : options.anchors) located([] { return "anchors"; }, [&] { check_anchor(anchor); });
   choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied);
   create_state();
+  set_up_precision();
   give_first_notices();
 }
 
@@ -74,6 +70,26 @@ void Trainer::create_state() {
   }
 }
 
+void Trainer::set_up_precision() {
+  const auto has_weights_of = [&](DType dtype) {
+    return std::ranges::any_of(choice.trainable,
+                               [&](const std::string& name) { return engine.initializers.at(name).dtype() == dtype; });
+  };
+  const Precision precision = engine.numerics.precision;
+  if (options.stochastic_rounding && !narrow_type(precision) && !has_weights_of(DType::Float16) &&
+      !has_weights_of(DType::BFloat16)) {
+    notice(R"(stochastic_rounding has nothing to round: it needs precision="bf16" or "fp16", or 16-bit weights.)");
+  }
+  const bool file_has_halves = has_weights_of(DType::Float16) || casts_to_half(engine.blueprint());
+  if (options.loss_scale || (precision != Precision::FP16 && !file_has_halves)) return;
+  automatic_scale_.emplace(engine.state, options.loss_scale_interval);
+  engine.numerics.gradients_may_overflow = true;
+  if (precision != Precision::FP16) {
+    notice(
+        "the model computes in float16, so the loss is scaled to keep small gradients. loss_scale=1 turns that off.");
+  }
+}
+
 void Trainer::give_first_notices() {
   if (!untied.empty()) {
     notice(text(
@@ -89,105 +105,19 @@ void Trainer::give_first_notices() {
   }
 }
 
-void Trainer::notice(const std::string& message) {
-  if (!notices_given_.insert(message).second) return;
-  if (options.on_notice) return options.on_notice(message);
-  std::ignore = std::fputs(text("intaglio: {}\n", message).c_str(), stderr);
+TensorMap Trainer::lasting_state() const {
+  TensorMap state = engine.state;
+  std::erase_if(state, [&](const auto& entry) {
+    return accumulator.count() == 0 && entry.first.starts_with(Accumulator::kGradientState);
+  });
+  return state;
 }
 
-std::optional<std::string> Trainer::differentiated_by(const std::string& anchor) const {
-  if (!anchor.ends_with(kGradientSuffix) || engine.blueprint().find(anchor) != Blueprint::kAbsent) return std::nullopt;
-  return anchor.substr(0, anchor.size() - kGradientSuffix.size());
-}
-
-Objective Trainer::trace_loss(Trace& trace, Importer& importer, std::int64_t rows) const {
-  const Loss& loss = options.loss;
-  Value prediction = importer.value(loss.prediction);
-  if (loss.target.empty()) return build_loss(loss, prediction, {});
-  Value target = engine.blueprint().find(loss.target) == Blueprint::kAbsent ? trace.feed(loss.target)
-                                                                            : detach(importer.value(loss.target));
-  if (const std::int64_t fed = rows > 0 ? trace.feeds().begin()->second.shape()[0] : 0; rows < fed) {
-    // Rows that only fill up the batch do not count.
-    const Value keys = prediction.dtype() == DType::Maps ? items(prediction)[0] : Value();
-    if (keys) prediction = items(prediction)[1];
-    for (Value* value : {&prediction, &target}) {
-      if (value->rank() == 0 || value->shape()[0] != fed) {
-        fail<InputError>(
-            "the model needs batches of {}, and a short one cannot be filled up because the loss judges {}, whose "
-            "first axis is not the batch",
-            fed, value->shape());
-      }
-      *value = slice_axis(*value, 0, 0, rows);
-    }
-    if (keys) prediction = maps(keys, prediction);
+void Trainer::reset_optimizer() {
+  for (auto& [name, tensor] : engine.state) {
+    if (name.starts_with("ai.intaglio/optimizer/")) std::fill_n(tensor.data(), tensor.bytes(), std::byte{0});
   }
-  return build_loss(loss, prediction, target);
-}
-
-void Trainer::trace_step(Trace& trace, std::int64_t rows, const Names& anchors) const {
-  Names wrt = choice.trainable;
-  for (const std::string& anchor : anchors) {
-    if (const auto name = differentiated_by(anchor); name && !contains(wrt, *name)) wrt.push_back(*name);
-  }
-  const Mode mode = !options.training_mode ? Mode::AsInFile : *options.training_mode ? Mode::Training : Mode::Inference;
-  Importer importer = trace.importer(mode, {wrt.begin(), wrt.end()});
-  const Value loss = trace_loss(trace, importer, rows).loss;
-  const Values gradients = gradient(loss, full_like(loss, 1), importer.values(wrt));
-
-  trace.graph.outputs.push_back(
-      {"loss", require(loss, abs(loss) < INFINITY,
-                       "the loss is {}, so the step was not taken. Check the data for NaN and "
-                       "infinities, or lower the learning rate.")});
-  for (const std::string& anchor : anchors) {
-    const std::optional<std::string> name = differentiated_by(anchor);
-    trace.graph.outputs.push_back(
-        {anchor, name ? gradients[std::ranges::find(wrt, *name) - wrt.begin()] : importer.value(anchor)});
-  }
-  trace_updates(trace, gradients);
-}
-
-void Trainer::trace_updates(Trace& trace, const Values& gradients) const {
-  const UpdateRule& rule = rule_of(options.optimizer);
-  OptimizerScalars in{[&](const std::string& name) { return trace.state(optimizer_state(name)); },
-                      trace.state(optimizer_state("counter"))};
-  std::map<DType, Values> scalars{{DType::Float64, rule.scalars(in)}};
-  for (const Value scalar : scalars[DType::Float64]) scalars[DType::Float32].push_back(cast(scalar, DType::Float32));
-  trace.graph.updates.push_back({optimizer_state("counter"), in.counter});
-
-  for (std::size_t i = 0; i < choice.trainable.size(); ++i) {
-    Names names{choice.trainable[i]};
-    const Value weight = trace.state(names[0]);
-    Values operands{weight, cast(gradients[i], weight.dtype())};
-    for (const std::string& moment : rule.moments) {
-      operands.push_back(trace.state(names.emplace_back(optimizer_state(moment, choice.trainable[i]))));
-    }
-    std::ranges::copy(scalars[weight.dtype()], std::back_inserter(operands));
-    for (const Value next : trace.graph.add(*rule.update, operands).results()) {
-      trace.graph.updates.push_back({names[next.index()], next});
-    }
-  }
-}
-
-std::vector<Tensor> Trainer::step(const TensorMap& feeds, std::int64_t rows, const Names& anchors) {
-  auto setting = settings_.begin();
-  for (const auto& [name, value] : options.optimizer.settings()) setting++->values<double>()[0] = value;
-  const auto trace = [&](Trace& traced) { trace_step(traced, rows, anchors); };
-  std::vector<Tensor> results;
-  engine.run({kStep, rows, anchors, std::cref(trace), options.loss.target}, feeds, steps_done, results);
-  ++steps_done;
-  return results;
-}
-
-std::vector<Tensor> Trainer::measure(const TensorMap& feeds, std::int64_t rows) {
-  const auto trace = [&](Trace& traced) {
-    Importer importer = traced.importer(Mode::Inference);
-    const auto [loss, count, correct] = trace_loss(traced, importer, rows);
-    traced.graph.outputs = {{"loss", loss}, {"count", count ? count : scalar_like(loss, static_cast<double>(rows))}};
-    if (correct) traced.graph.outputs.push_back({"correct", correct});
-  };
-  std::vector<Tensor> results;
-  engine.run({kMeasure, rows, {}, std::cref(trace), options.loss.target}, feeds, steps_done, results);
-  return results;
+  accumulator.clear();
 }
 
 Tensor Trainer::present_value(const std::string& name) const {

@@ -1,49 +1,107 @@
 #pragma once
 
 #include "intaglio/training.h"
+#include "session/accumulator.h"
 #include "session/engine.h"
+#include "train/loss_scale.h"
 #include "train/losses.h"
 #include "train/weights.h"
 
 namespace intaglio {
 
-/// What stands behind a TrainingSession: its steps as graphs, and its weights.
+/// Anchors for the parts of the Objective. The count falls back to the rows; without labels the others are -1.
+inline constexpr std::string_view kCountAnchor = "ai.intaglio/count";
+inline constexpr std::string_view kJudgedAnchor = "ai.intaglio/judged";
+inline constexpr std::string_view kCorrectAnchor = "ai.intaglio/correct";
+/// Part of the message of each step that fails for a loss or a gradient that is not finite.
+inline constexpr std::string_view kLossNotFinite = "so the step was not taken";
+
+/// For a batch that `fit` cut by itself: how many rows it has, and how many of them do more than fill it up.
+struct Rows {
+  std::int64_t real = 0, fed = 0;
+};
+
+struct FitState;
+
+/// What stands behind a TrainingSession. trainer.cpp sets it up, step_graph.cpp traces its programs, and step.cpp
+/// chooses and runs them.
 class Trainer {
  public:
   Trainer(const Model& model, TrainingOptions given);
 
-  /// `rows` is as in a Request. The results are the loss and then the anchors.
-  std::vector<Tensor> step(const TensorMap& feeds, std::int64_t rows, const Names& anchors);
-  /// The results are the loss, the count that it is a mean over, and for labels how many were right.
-  std::vector<Tensor> measure(const TensorMap& feeds, std::int64_t rows);
+  // The results are the loss and then the anchors.
+  std::vector<Tensor> step(const TensorMap& feeds, Rows rows, const Names& anchors);
+  std::vector<Tensor> compute_gradients(const TensorMap& feeds, const Names& anchors);
+  /// In inference mode. It changes nothing.
+  std::vector<Tensor> measure(const TensorMap& feeds, Rows rows, const Names& anchors = {});
+  void apply_gradients();
+  Report plan(const TensorMap& feeds);
+  /// One graph that does what any call of `step` does, but for repeating a batch that overflowed. Like
+  /// `Engine::trace`, it leaves `engine.numerics` to the caller.
+  Graph trace_whole_step(const TensorMap& feeds, const Names& anchors);
+
+  /// Refuses a name that is neither a tensor nor the gradient of one.
+  void check_anchor(const std::string& anchor) const;
+  double loss_scale() const { return automatic_scale_ ? automatic_scale_->value() : options.loss_scale.value_or(1); }
+  /// What a checkpoint must hold of `engine.state`. The tensors are shared.
+  TensorMap lasting_state() const;
+  /// Makes the optimizer's state as it was at first, and drops the gradients that are held.
+  void reset_optimizer();
 
   TensorMap weights() const;
   void set_weights(const TensorMap& weights);
   Model model() const;
   /// Each notice is given once.
-  void notice(const std::string& message);
+  void notice(const std::string& message) { engine.notice(message); }
 
   TrainingOptions options;
   Untied untied;
   Engine engine;
   WeightChoice choice;
+  Accumulator accumulator{engine.state, choice.trainable, options.accumulate_reduction == "mean"};
+  /// The batches that have been taken, whether they ended in an update or not.
   std::uint64_t steps_done = 0;
+  /// Multiplies every learning rate.
+  double lr_factor = 1;
+  std::shared_ptr<FitState> fit_state;
   /// Calls take turns. A callback of `fit` may call the session again.
   std::recursive_mutex turn;
 
  private:
+  /// The kinds of program.
+  enum class Job : std::uint8_t {
+    Step,        ///< Updates the weights from one batch alone.
+    Accumulate,  ///< Adds a batch to the gradients that are held.
+    Finish,      ///< Updates the weights from those and a last batch.
+    Either,      ///< Chooses between the two by the count.
+    Apply,       ///< Updates the weights from those alone.
+    Measure,
+  };
+
   void create_state();
+  void set_up_precision();
   void give_first_notices();
-  /// The tensor whose gradient an anchor names, or nothing.
-  std::optional<std::string> differentiated_by(const std::string& anchor) const;
-  Objective trace_loss(Trace& trace, Importer& importer, std::int64_t rows) const;
-  void trace_step(Trace& trace, std::int64_t rows, const Names& anchors) const;
-  void trace_updates(Trace& trace, const Values& gradients) const;
   Tensor present_value(const std::string& name) const;
 
+  Job next_job() const;
+  void prepare(Job job);
+  template <class Use>
+  auto with_request(Job job, Rows rows, const Names& anchors, const Use& use);
+  std::vector<Tensor> run(Job job, const TensorMap& feeds, Rows rows, const Names& anchors);
+
+  /// The tensor whose gradient an anchor names, or nothing.
+  std::optional<std::string> differentiated_by(const std::string& anchor) const;
+  void trace_job(Trace& trace, Job job, Rows rows, const Names& anchors);
+  Objective trace_loss(Trace& trace, Importer& importer, Rows rows) const;
+  void trace_measure(Trace& trace, Rows rows, const Names& anchors);
+  Gradients trace_backward(Trace& trace, Rows rows, const Names& anchors);
+  void round_weights(Trace& trace) const;
+  Value guard(Trace& trace, Value loss, Gradients& gradients) const;
+  void trace_update(Trace& trace, Gradients gradients) const;
+
+  std::optional<LossScale> automatic_scale_;
   /// The state that holds the optimizer's numbers, in their order.
   std::vector<Tensor> settings_;
-  std::set<std::string> notices_given_;
 };
 
 }  // namespace intaglio

@@ -1,0 +1,26 @@
+// What happens to gradients between the backward pass and the optimizer, as graph code.
+#pragma once
+
+#include "intaglio/extend/ops.h"
+#include "intaglio/training.h"
+
+namespace intaglio {
+
+struct Gradients {
+  Values values;
+  Value scale, are_taken;
+};
+
+/// Refuses a value out of range for accumulation, clipping or loss scaling.
+void check_gradient_options(const TrainingOptions& options);
+
+/// One of the gradients, with the common scale applied.
+Value scaled(const Gradients& gradients, std::size_t which);
+
+/// For each gradient a float64 scalar that is finite if it is. With `for_norm` it shares its work with `clipped`.
+Values magnitudes(const Values& gradients, bool for_norm);
+
+/// By value and then by global norm, as in torch.nn.utils.
+Gradients clipped(Gradients gradients, std::optional<double> value, std::optional<double> norm);
+
+}  // namespace intaglio
