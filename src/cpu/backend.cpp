@@ -3,8 +3,10 @@
 #include <chrono>
 
 #include "base/memory.h"
+#include "cpu/attention.h"
 #include "cpu/convolution.h"
 #include "cpu/prepared.h"
+#include "ir/attention.h"
 #include "ir/op.h"
 
 namespace intaglio::cpu {
@@ -27,21 +29,29 @@ bool is_by_channel(const Node& node) {
   return node.attributes.has("groups") && is_float32(node) && is_depthwise(ConvolutionShape(node));
 }
 
-/// Shorter rows are faster side by side, in a region; longer ones would lose accuracy in one running sum.
+/// Shorter rows are faster side by side, in a region.
+constexpr std::int64_t kShortestRow = 16;
+
+bool has_many_classes(const Node& node) { return is_float32(node) && node[0].shape().back() >= kShortestRow; }
+
+/// Longer rows would lose accuracy in one running sum.
 bool has_plain_rows(const Node& node) {
-  constexpr std::int64_t kShortest = 16;
   constexpr std::int64_t kLongest = 1 << 16;
   const Shape& shape = node.type().shape;
   const bool is_along_rows =
       node.is(op::Normalize) ? normalizes_rows(node)
                              : !node.attributes.has("axis") || node.attributes.integer("axis") == std::ssize(shape) - 1;
-  return is_float32(node) && is_along_rows && shape.back() >= kShortest && shape.back() <= kLongest;
+  return is_float32(node) && is_along_rows && shape.back() >= kShortestRow && shape.back() <= kLongest;
 }
 
 bool any_strides(std::size_t /*input*/, const Layout& /*layout*/) { return true; }
 bool strided_factors(std::size_t input, const Layout& /*layout*/) { return input < 2; }
 bool dense_rows(std::size_t /*input*/, const Layout& layout) {
   return layout.shape.back() == 1 || layout.strides.back() == 1;
+}
+
+bool dense_mask(std::size_t input, const Layout& layout) {
+  return dense_rows(input, layout) || (input != 4 && (input != 3 || layout.strides.back() == 0));
 }
 
 bool over_addend(std::size_t input, std::size_t /*output*/) { return input == 3; }
@@ -71,6 +81,13 @@ constexpr std::array kKernelKinds{
     KernelKind{&op::ConvFilterGradient, compile_depthwise, is_by_channel},
     KernelKind{&op::Gelu, compile_gelu, is_float32, nullptr, first_over_first},
     KernelKind{&op::GeluGradient, compile_gelu, is_float32, nullptr, over_first_two},
+    KernelKind{&op::TanhGelu, compile_gelu, is_float32, nullptr, first_over_first},
+    KernelKind{&op::TanhGeluGradient, compile_gelu, is_float32, nullptr, over_first_two},
+    KernelKind{&op::Attention, compile_attention, suits_attention_kernel, dense_mask},
+    KernelKind{&op::AttentionGradient, compile_attention, suits_attention_kernel, dense_mask},
+    KernelKind{&op::CrossEntropy, compile_rows, has_many_classes, dense_rows},
+    KernelKind{&op::CrossEntropyGradient, compile_rows, has_many_classes, dense_rows, first_over_first},
+    KernelKind{&op::RmsNormalize, compile_rows, has_plain_rows, dense_rows, first_over_first},
     KernelKind{&op::Softmax, compile_rows, has_plain_rows, dense_rows, first_over_first},
     KernelKind{&op::MaskedSoftmax, compile_rows, has_plain_rows, dense_rows, over_first_two},
     KernelKind{&op::SoftmaxGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},

@@ -69,7 +69,8 @@ Value normalize_derivative(const Backward& d) {
   if (d.wrt == 1) return sum_to((factored ? sum(g * centred, axes) : g * centred) * inverse, d.x.shape());
 
   if (normalizes_rows(d.node) && !d.gradients[1] && !d.gradients[2]) {
-    return apply(op::RowNormGradient, {g, d[0], d[1], d.node.result(1), d.node.result(2)}, d.node.attributes);
+    return apply(op::RowNormGradient, {g, d[0], d[1], d.node.result(1), d.node.result(2)},
+                 {{"epsilon", d.node.attributes.real("epsilon")}, {"centres", 1}});
   }
   const Value inner = factored ? g : g * d[1];
   const Value slope = sum(inner * centred, axes) * square(inverse) / count;
@@ -199,15 +200,7 @@ const Op op::CrossEntropy({
           const Value peak = detach(reduce_max(node[0], {1}));
           return Values{log(sum(exp(node[0] - peak), {1})) - (take_along(node[0], node[1], 1) - peak)};
         },
-    .derivative =
-        [](const Backward& d) {
-          const DType index = d.x.shape()[1] <= kExactInFloat ? DType::Float32 : DType::Int64;
-          const Value is_label = equal(iota(d.x.graph(), index, d.x.shape(), 1), cast(d[1], index));
-          // The sum is the forward pass's. Written out, the probabilities need no buffer of their own.
-          const Value shifted = below_peak(d.x, {1});
-          const Value probability = exp(shifted - log(sum(exp(shifted), {1})));
-          return d.g * (probability - cast(is_label, d.x.dtype()));
-        },
+    .derivative = [](const Backward& d) { return apply(op::CrossEntropyGradient, {d.x, d[1], d.g}); },
 });
 
 // Gives y, the mean and the variance. The scale and the bias have the rank of x, and are broadcast to it.

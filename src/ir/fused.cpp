@@ -1,7 +1,6 @@
 #include "ir/fused.h"
 
-#include <numbers>
-
+#include "ir/attention.h"
 #include "ir/op.h"
 
 namespace intaglio {
@@ -33,8 +32,22 @@ Values decompose_row_norm_gradient(const Node& node) {
   const Value inverse = 1 / sqrt(node[4] + node.attributes.real("epsilon"));
   const Value unit = (node[1] - node[3]) * inverse;
   const Value inner = node[0] * node[2];
-  return {(inner - mean(inner, last) - unit * mean(inner * unit, last)) * inverse};
+  const Value centred = node.attributes.integer("centres") != 0 ? inner - mean(inner, last) : inner;
+  return {(centred - unit * mean(inner * unit, last)) * inverse};
 }
+
+Value rms_derivative(const Backward& d) {
+  const double epsilon = d.node.attributes.real("epsilon");
+  const Value moment = d.node.result(1);
+  const Value g = d.g ? d.g : full_like(d.y, 0);
+  if (d.wrt == 1) return sum_to(g * d[0] * (1 / sqrt(moment + epsilon)), d.x.shape());
+  const Value dx =
+      apply(op::RowNormGradient, {g, d[0], d[1], full_like(moment, 0), moment}, {{"epsilon", epsilon}, {"centres", 0}});
+  return d.gradients[1] ? dx + d[0] * (d.gradients[1] * (2 / static_cast<double>(d[0].shape().back()))) : dx;
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+Value gelu_argument(Value x) { return x * (square(x) * kGeluCurvature + kGeluSlope); }
 
 }  // namespace
 
@@ -56,6 +69,27 @@ const Op op::GeluGradient({
         [](const Node& node) {
           const Value density = exp(square(node[0]) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
           return Values{node[1] * (normal_distribution(node[0]) + node[0] * density)};
+        },
+});
+
+const Op op::TanhGelu({
+    .name = "tanh_gelu",
+    .kind = Kind::Composite,
+    .infer = like_floats<1>,
+    .decompose = [](const Node& node) { return Values{node[0] * sigmoid(gelu_argument(node[0]))}; },
+    .derivative = [](const Backward& d) { return apply(op::TanhGeluGradient, {d.x, d.g}); },
+});
+
+const Op op::TanhGeluGradient({
+    .name = "tanh_gelu_gradient",
+    .kind = Kind::Composite,
+    .infer = like_floats<2>,
+    .decompose =
+        [](const Node& node) {
+          const Value x = node[0];
+          const Value share = sigmoid(gelu_argument(x));
+          const Value steepness = share * (1 - share) * x;
+          return Values{node[1] * (share + steepness * kGeluSlope + steepness * x * x * (3 * kGeluCurvature))};
         },
 });
 
@@ -82,6 +116,45 @@ const Op op::SoftmaxGradient({
         },
 });
 
+const Op op::RmsNormalize({
+    .name = "rms_normalize",
+    .kind = Kind::Composite,
+    .infer =
+        [](const Node& node) {
+          expect_inputs(node, 2);
+          const Value x = node[0];
+          expect(is_float(x.dtype()) && x.rank() > 0 &&
+                     node[1].type() == Type{x.dtype(), concatenated(Shape(x.rank() - 1, 1), {x.shape().back()})},
+                 "cannot scale {} by {}", x.type(), node[1].type());
+          return Types{x.type(), {x.dtype(), concatenated(between(x.shape(), 0, x.rank() - 1), {1})}};
+        },
+    .decompose =
+        [](const Node& node) {
+          const Value moment = mean(square(node[0]), {node[0].rank() - 1});
+          return Values{node[0] * (1 / sqrt(moment + node.attributes.real("epsilon"))) * node[1], moment};
+        },
+    .derivative = rms_derivative,
+});
+
+const Op op::CrossEntropyGradient({
+    .name = "cross_entropy_gradient",
+    .kind = Kind::Composite,
+    .infer =
+        [](const Node& node) {
+          expect_inputs(node, 3);
+          return Types{node[0].type()};
+        },
+    .decompose =
+        [](const Node& node) {
+          const Value x = node[0];
+          const DType index = x.shape()[1] <= kExactInFloat ? DType::Float32 : DType::Int64;
+          const Value is_label = equal(iota(x.graph(), index, x.shape(), 1), cast(node[1], index));
+          // The sum is the forward pass's. Written out, the probabilities need no buffer of their own.
+          const Value shifted = x - detach(reduce_max(x, {1}));
+          return Values{node[2] * (exp(shifted - log(sum(exp(shifted), {1}))) - cast(is_label, x.dtype()))};
+        },
+});
+
 const Op op::RowNormGradient({
     .name = "row_norm_gradient",
     .kind = Kind::Composite,
@@ -93,6 +166,15 @@ const Op op::RowNormGradient({
     .decompose = decompose_row_norm_gradient,
 });
 
+bool is_gelu(const Node& node) {
+  return node.is(op::Gelu) || node.is(op::GeluGradient) || node.is(op::TanhGelu) || node.is(op::TanhGeluGradient);
+}
+
+Value rms_normalize(Value x, Value scale, double epsilon) {
+  return apply(op::RmsNormalize, {x, reshape(scale, concatenated(Shape(x.rank() - 1, 1), {scale.size()}))},
+               {{"epsilon", epsilon}});
+}
+
 const Op& base_of(const Node& node) {
   if (!node.is(op::Fused)) return *node.op;
   for (const Op* base : {&op::MatMul, &op::Conv, &op::ConvInputGradient}) {
@@ -102,8 +184,10 @@ const Op& base_of(const Node& node) {
 }
 
 bool is_left_out(const Node& node, std::size_t input) {
-  const bool is_term =
-      node.is(op::MaskedSoftmax) ? input == 1 : (node.is(op::Fused) || node.is(op::Normalize)) && input >= 2;
+  const bool attends = node.is(op::Attention) || node.is(op::AttentionGradient);
+  const bool is_term = node.is(op::MaskedSoftmax) ? input == 1
+                       : attends                  ? input == 4
+                                                  : (node.is(op::Fused) || node.is(op::Normalize)) && input >= 2;
   return is_term && uniform_value(node[input]) == 0;
 }
 

@@ -1,6 +1,8 @@
 // Ops that exist for the sake of speed. Each means no more than its definition in other ops.
 #pragma once
 
+#include <numbers>
+
 #include "intaglio/extend/ops.h"
 
 namespace intaglio {
@@ -13,14 +15,29 @@ extern const Op AtLeast, AtMost;
 extern const Op Fused;
 /// `x` times the normal distribution at `x`; and from `x` and the result's gradient, that of `x`.
 extern const Op Gelu, GeluGradient;
+/// The same for the usual approximation, `x * sigmoid(kGeluSlope * x + kGeluCurvature * x^3)`.
+extern const Op TanhGelu, TanhGeluGradient;
 /// The softmax of `x + mask` along the last axis. With `zeroes_nan`, a row that is masked throughout gives zeros.
 extern const Op MaskedSoftmax;
 /// From a softmax's result and its gradient, to the gradient of its operand. A result that is NaN counts as 0.
 extern const Op SoftmaxGradient;
+/// `x / sqrt(mean(x^2) + epsilon) * scale` along the last axis, and that mean.
+extern const Op RmsNormalize;
 /// The gradient of the first operand of a `normalize` along the last axis, from the result's gradient, that operand,
-/// the scale, the mean and the variance.
+/// the scale, the mean and the variance. Without "centres" it is that of an `rms_normalize`, whose mean is 0.
 extern const Op RowNormGradient;
+/// From the logits, the labels and the gradient of a `cross_entropy`, that of the logits.
+extern const Op CrossEntropyGradient;
 }  // namespace op
+
+inline constexpr double kGeluSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double kGeluCurvature = 0.044715 * kGeluSlope;
+
+/// Either form, in either direction.
+bool is_gelu(const Node& node);
+
+/// The scale has one element for each place along the last axis.
+Value rms_normalize(Value x, Value scale, double epsilon);
 
 /// The op whose work a node does, apart from an epilogue.
 const Op& base_of(const Node& node);

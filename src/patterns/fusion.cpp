@@ -1,6 +1,4 @@
 // Rewrites that hand more work to one kernel.
-#include <numbers>
-
 #include "ir/fused.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
@@ -113,53 +111,6 @@ Replacement fuse_epilogue(const Site& at) {
   return product.build(node.type().shape);
 }
 
-/// Exporters write PyTorch's attention as softmax(scores + mask), with zeros in the place of NaN.
-Replacement recognise_masked_softmax(const Site& at) {
-  const Node& node = at.node;
-  Value x;
-  Value y;
-  Value same;
-  if (at.match({op::Softmax, {op::Add, &x, &y}}) && node.attributes.integer("axis") == x.rank() - 1) {
-    return apply(op::MaskedSoftmax, x.is(op::Broadcast) ? Values{y, x} : Values{x, y}, {{"zeroes_nan", 0}});
-  }
-  if (!at.match({op::Select, {op::Equal, {op::Equal, &y, &same}, 0}, 0}) || !y.same(same) || !y.same(node[2]) ||
-      at.uses(y) != 3) {
-    return {};
-  }
-  const Node& plain = y.node();
-  if (!plain.is(op::MaskedSoftmax) && !(plain.is(op::Softmax) && plain.attributes.integer("axis") == y.rank() - 1)) {
-    return {};
-  }
-  return apply(op::MaskedSoftmax, {plain[0], plain.is(op::Softmax) ? full_like(y, 0) : plain[1]}, {{"zeroes_nan", 1}});
-}
-
-/// x * (1 + erf(x / sqrt(2))) * 0.5, with the factors and the terms in any order.
-Replacement recognise_gelu(const Site& at) {
-  const Node& node = at.node;
-  if (!node.is(op::Mul) || node.type().dtype != DType::Float32) return {};
-  const std::size_t inner = node[0].is(op::Mul) && at.uses(node[0]) == 1 ? 0 : 1;
-  if (!node[inner].is(op::Mul) || at.uses(node[inner]) != 1) return {};
-  Values factors{node[1 - inner], node[inner].node()[0], node[inner].node()[1]};
-  if (std::erase_if(factors, [](Value factor) { return uniform_value(factor) == 0.5; }) != 1) return {};
-  const auto beside = [](Value pair, const Op& op, double number) -> Value {
-    for (std::size_t side = &op == &op::Div ? 1 : 0; side < 2 && pair.is(op); ++side) {
-      if (uniform_value(pair.node()[side]) == static_cast<float>(number)) return pair.node()[1 - side];
-    }
-    return {};
-  };
-  for (std::size_t side = 0; side < 2; ++side) {
-    const Value x = factors[side];
-    const Value error = beside(factors[1 - side], op::Add, 1);
-    if (!error || !error.is(op::Erf)) continue;
-    const Value scaled = error.node()[0];
-    if (x.same(beside(scaled, op::Div, std::numbers::sqrt2)) ||
-        x.same(beside(scaled, op::Mul, 1 / std::numbers::sqrt2))) {
-      return apply(op::Gelu, {x});
-    }
-  }
-  return {};
-}
-
 Replacement scatter_into_sum(const Site& at) {
   for (std::size_t side = 0; side < 2 && at.node.is(op::Add); ++side) {
     Value term = at.node[side];
@@ -178,14 +129,6 @@ Replacement scatter_into_sum(const Site& at) {
 }  // namespace
 
 void add_fusions(PatternRegistry& patterns) {
-  patterns.add({.name = "RecogniseMaskedSoftmax",
-                .description = "Joins a softmax with the mask before it and the removal of NaN after it",
-                .phase = Phase::Forward,
-                .rewrite = recognise_masked_softmax});
-  patterns.add({.name = "RecogniseGelu",
-                .description = "Turns x * (1 + erf(x / sqrt(2))) / 2, as exporters write it, back into one GELU",
-                .phase = Phase::Forward,
-                .rewrite = recognise_gelu});
   patterns.add({.name = "ScatterIntoSum",
                 .description = "Adds an embedding's gradient straight into the other gradients of its table",
                 .phase = Phase::Lowering,

@@ -1,5 +1,6 @@
 // Rewrites that move views. Import wraps each convolution in transposes, to and from channels-last; these rules sink
 // them until they meet and cancel.
+#include "ir/attention.h"
 #include "ir/fused.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
@@ -17,6 +18,21 @@ bool keeps_element_order(const Node& transposition) {
   return std::ranges::is_sorted(order);
 }
 
+/// For a transpose of `x` with some axes merged, the order of the same transpose of `x` itself.
+std::optional<Ints> order_before_merging(const Node& transposition, const Shape& x) {
+  std::vector<Ints> groups;
+  std::int64_t next = 0;
+  for (const std::int64_t size : transposition[0].shape()) {
+    Ints& group = groups.emplace_back();
+    std::int64_t covered = 1;
+    for (; next < std::ssize(x) && (covered < size || x[next] == 1); covered *= x[next++]) group.push_back(next);
+    if (covered != size) return {};
+  }
+  Ints order;
+  for (const std::int64_t axis : order_of(transposition)) order = concatenated(order, groups[axis]);
+  return order.size() == x.size() ? std::optional(order) : std::nullopt;
+}
+
 Replacement merge_views(const Site& at) {
   const Node& node = at.node;
   if (node.op->kind != Kind::View) return {};
@@ -28,6 +44,10 @@ Replacement merge_views(const Site& at) {
   if (at.match({op::Transpose, {op::Broadcast, &x}})) return broadcast(transpose(x, order_of(node)), shape);
   if (at.match({op::Transpose, &x}) && keeps_element_order(node)) return reshape(x, shape);
   if (at.match({op::Reshape, {op::Reshape, &x}})) return reshape(x, shape);
+  if (at.match({op::Reshape, {op::Transpose, {op::Reshape, &x}}})) {
+    const std::optional<Ints> order = order_before_merging(node[0].node(), x.shape());
+    if (order && permuted(x.shape(), *order) == shape) return transpose(x, *order);
+  }
   if (at.match({op::Reshape, {op::Broadcast, &x}}) && x.size() == 1) return broadcast(reshape(x, {}), shape);
   if (at.match({op::Broadcast, {op::Broadcast, &x}})) return broadcast(x, shape);
   return {};
@@ -41,7 +61,7 @@ bool absorbs(Value x, const Ints& order) {
 Replacement sink_transposes(const Site& at) {
   const Node& node = at.node;
   const bool is_per_axis = node.is(op::Pad) || node.is(op::Slice);
-  const bool is_elementwise = node.op->kind == Kind::Elementwise || node.is(op::Gelu) || node.is(op::GeluGradient);
+  const bool is_elementwise = node.op->kind == Kind::Elementwise || is_gelu(node);
   if (!is_elementwise && node.op->kind != Kind::Reduction && !node.is(op::Concat) && !is_per_axis) return {};
   const auto first = std::ranges::find_if(node.inputs, [](Value x) { return x.is(op::Transpose); });
   // Empty operands absorb any transpose, and so would pass one back and forth for ever.
@@ -92,10 +112,14 @@ std::string reordered(const std::string& term, const Ints& order) {
 Replacement transpose_in_products(const Site& at) {
   Value a;
   Value b;
-  if (at.match({op::Transpose, {op::MatMul, &a, &b}}) && order_of(at.node).back() == at.node[0].rank() - 1) {
-    Equation equation = Equation::parse(at.node[0].node().attributes.string("equation"));
+  if ((at.match({op::Transpose, {op::MatMul, &a}}) || at.match({op::Transpose, {op::Attention, &a}})) &&
+      order_of(at.node).back() == at.node[0].rank() - 1) {
+    const Node& product = at.node[0].node();
+    Attributes attributes = product.attributes;
+    Equation equation = Equation::parse(attributes.string("equation"));
     equation.result = reordered(equation.result, order_of(at.node));
-    return matmul(a, b, equation.to_text());
+    attributes.set("equation", equation.to_text());
+    return apply(*product.op, product.inputs, std::move(attributes));
   }
   if (!at.match({op::MatMul, &a, &b}) || !(a.is(op::Transpose) || b.is(op::Transpose))) return {};
   Equation equation = Equation::parse(at.node.attributes.string("equation"));

@@ -38,6 +38,8 @@ const PatternRegistry& builtin_patterns() {
     all.add({.name = kMergeDuplicates, .description = "Computes common subexpressions once"});
     add_simplifications(all);
     add_layout_patterns(all);
+    add_recognitions(all);
+    add_attention_patterns(all);
     add_fusions(all);
     add_loop_patterns(all);
     add_lowerings(all);

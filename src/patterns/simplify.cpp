@@ -92,29 +92,6 @@ Replacement multiply_by_reciprocal(const Site& at) {
   return factor ? at.node[0] * *factor : Replacement();
 }
 
-Replacement recognise_expm1(const Site& at) {
-  Value x;
-  if (at.match({op::Sub, {op::Exp, &x}, 1}) || at.match({op::Add, {op::Exp, &x}, -1})) return expm1(x);
-  return {};
-}
-
-/// Narrow floats are summed between two casts.
-Value before_float_cast(Value x) {
-  return x.is(op::Cast) && is_float(x.dtype()) && is_float(x.node()[0].dtype()) ? x.node()[0] : x;
-}
-
-Replacement recognise_log_softmax(const Site& at) {
-  Value shifted;
-  Value total;
-  if (!at.match({op::Sub, &shifted, {op::Broadcast, {op::Log, &total}}})) return {};
-  total = before_float_cast(total);
-  if (!total.is(op::ReduceSum)) return {};
-  const Value powers = before_float_cast(total.node()[0]);
-  const Ints& axes = total.node().attributes.ints("axes");
-  if (axes.size() != 1 || !powers.is(op::Exp) || !powers.node()[0].same(shifted)) return {};
-  return cast(log_softmax(widen(shifted), axes[0]), shifted.dtype());
-}
-
 Replacement pool_before_relu(const Site& at) {
   Value x;
   if (!at.match({op::MaxPool, {op::Relu, &x}}) || at.uses(at.node.result(1)) > 0) return {};
@@ -141,14 +118,6 @@ void add_simplifications(PatternRegistry& patterns) {
                 .description = "Turns x / c into x * (1 / c), which can change the last bit",
                 .use = Use::OffByDefault,
                 .rewrite = multiply_by_reciprocal});
-  patterns.add({.name = "RecogniseExpm1",
-                .description = "Turns exp(x) - 1, as exporters write it, back into the accurate expm1(x)",
-                .phase = Phase::Forward,
-                .rewrite = recognise_expm1});
-  patterns.add({.name = "RecogniseLogSoftmax",
-                .description = "Turns x - log(sum(exp(x))) into a LogSoftmax, which is accurate near 0",
-                .phase = Phase::Forward,
-                .rewrite = recognise_log_softmax});
   patterns.add({.name = "PoolBeforeRelu",
                 .description = "Moves a Relu behind the MaxPool that follows it, where the tensor is smaller",
                 .phase = Phase::Forward,

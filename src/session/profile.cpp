@@ -1,5 +1,6 @@
 #include "session/profile.h"
 
+#include "ir/attention.h"
 #include "ir/fused.h"
 #include "ir/loop.h"
 #include "ir/matmul.h"
@@ -15,7 +16,13 @@ double flops_of(const Step& step) {
     for (const Step& inner : step.body->steps) flops += inner.node ? flops_of(inner) : 0;
     return flops * static_cast<double>(LoopParts(node).trips);
   }
-  if (node.attributes.has("equation")) {
+  if (node.is(op::Attention) || node.is(op::AttentionGradient)) {
+    // What the plain products would take, whatever the kernel skips or does twice.
+    const auto queries = static_cast<double>(element_count(between(node[4].shape(), 0, node[4].rank() - 1)));
+    const Value y = node.is(op::Attention) ? node.result() : node[5];
+    const double widths = static_cast<double>(node[0].size() + y.size()) / std::max(queries, 1.0);
+    flops = (node.is(op::Attention) ? 2 : 4) * static_cast<double>(node[4].size()) * widths;
+  } else if (node.attributes.has("equation")) {
     flops = 2;
     for (const ProductAxis& axis : product_axes(Equation::parse(node.attributes.string("equation")),
                                                 step.inputs[0].layout, step.inputs[1].layout)) {

@@ -128,7 +128,59 @@ TEST(Rows, MatchTheReference) {
     expect_agreement({random_tensors({shape, {size}, {size}, shape}),
                       with_gradients([](In in) { return normalize(in[0], in[1], in[2], {2}, 1e-5).y; })},
                      5e-5);
+    expect_agreement({random_tensors({shape, {size}, shape}),
+                      with_gradients([](In in) { return rms_normalize(in[0], in[1], 1e-5); })},
+                     5e-5);
   }
+}
+
+TEST(Rows, GiveTheCrossEntropyOfAnyNumberOfClasses) {
+  for (const std::int64_t classes : {16, 37, 70'001}) {
+    Tensors inputs{random_tensor({3, classes}, DType::Float32, -60, 60), random_tensor({3, 1})};
+    inputs[0].values<float>()[1] = -INFINITY;
+    expect_agreement({inputs, with_gradients([=](In in) {
+                        return cross_entropy(in[0], in[0].graph().constant({{3, 1}, Ints{0, classes - 1, 5}}));
+                      })});
+  }
+}
+
+enum class Masking : std::uint8_t { None, Added, Selected };
+
+/// Two heads of queries share each head of keys. Each query sees three keys fewer than a causal mask would let it, so
+/// the first ones see none.
+Example attention(std::int64_t queries, std::int64_t keys, std::int64_t depth, std::int64_t width, Masking masking) {
+  return {
+      random_tensors({{2, queries, 2, 2, depth}, {2, 2, depth, keys}, {2, keys, 2, width}, {2, queries, 2, 2, width}}),
+      with_gradients([=](In in) {
+        Graph& graph = in[0].graph();
+        const Value sees =
+            iota(graph, DType::Float32, {1, keys}, 1) + 3 <= iota(graph, DType::Float32, {queries, 1}, 0);
+        const Value scores = matmul(in[0], in[1], "bqghd,bgdk->bghqk") * 0.2;
+        Value weights =
+            softmax(masking == Masking::None       ? scores
+                    : masking == Masking::Selected ? select(sees, scores, -3e38)
+                                                   : scores + select(sees, scalar_like(scores, 0), -INFINITY),
+                    4);
+        if (masking == Masking::Added) weights = select(is_nan(weights), 0, weights);
+        return matmul(weights, in[2], "ABCmk,AkBn->AmBCn");
+      })};
+}
+
+TEST(Attention, MatchesTheReference) {
+  for (const Masking masking : {Masking::None, Masking::Added, Masking::Selected}) {
+    for (const Example& example :
+         {attention(5, 3, 1, 2, masking), attention(37, 70, 5, 3, masking), attention(9, 17, 67, 70, masking)}) {
+      EXPECT_TRUE(run_compiled(example).report.patterns.contains("RecogniseAttention"));
+      expect_agreement(example, 5e-5);
+    }
+  }
+}
+
+TEST(Attention, StoresNoScores) {
+  constexpr std::int64_t kLength = 300;
+  const Report report =
+      run_compiled(attention(kLength, kLength, 4, 4, Masking::None), {}, cpu::default_target(), 1).report;
+  EXPECT_LT(report.arena_bytes + report.scratch_bytes, kLength * kLength * sizeof(float));
 }
 
 TEST(Gelu, KeepsItsRelativeAccuracyFarIntoTheTail) {
@@ -145,9 +197,14 @@ TEST(Gelu, KeepsItsRelativeAccuracyFarIntoTheTail) {
           << x;
     }
   }
-  expect_agreement({{random_tensor({999}, DType::Float32, -8, 8), random_tensor({999})},
-                    with_gradients([](In in) { return apply(op::Gelu, in); })},
-                   1e-6);
+}
+
+TEST(Gelu, MatchesTheReferenceInBothForms) {
+  Tensors inputs{random_tensor({999}, DType::Float32, -14, 14), random_tensor({999})};
+  std::ranges::copy(std::array{0.0F, 1e12F, -1e12F, NAN}, inputs[0].values<float>().begin());
+  for (const Op* form : {&op::Gelu, &op::TanhGelu}) {
+    expect_agreement({inputs, with_gradients([=](In in) { return apply(*form, in); })}, 5e-6);
+  }
 }
 
 TEST(Normalize, KeepsASmallVarianceAboutALargeMean) {

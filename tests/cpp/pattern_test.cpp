@@ -48,6 +48,7 @@ std::multimap<std::string, Formula> formulas() {
        }},
       {"MergeViews", one([](In in) { return reshape(reshape(turned(turned(in[0])), {24}), {4, 6}); })},
       {"MergeViews", one([](In in) { return turned(broadcast(broadcast(in[2], {1, 3, 4}), {2, 3, 4})); })},
+      {"MergeViews", one([](In in) { return reshape(transpose(reshape(in[0], {6, 4}), {1, 0}), {4, 2, 3}); })},
       {"SinkTransposes",
        one([](In in) { return sum(turned(in[0]) * turned(in[1]) + reshape(in[2], {4, 1, 1}), {0, 2}); })},
       {"SinkTransposes", one([](In in) { return slice_axis(concat({turned(in[0]), turned(in[1])}, 2), 0, 3, 2, -2); })},
@@ -70,6 +71,27 @@ std::multimap<std::string, Formula> formulas() {
        })},
       {"RecogniseGelu", one([](In in) { return in[0] * 0.5 * (erf(in[0] / std::numbers::sqrt2) + 1); })},
       {"RecogniseGelu", one([](In in) { return in[0] * (0.5 * (1 + erf(in[0] * (1 / std::numbers::sqrt2)))); })},
+      {"RecogniseGelu", one([](In in) {
+         return 0.5 * in[0] * (1 + tanh(0.7978845608 * (in[0] + 0.044715 * (in[0] * in[0] * in[0]))));
+       })},
+      {"RecogniseGelu",
+       one([](In in) { return in[0] * (tanh(in[0] * 0.7978845608 * (1 + 0.044715 * in[0] * in[0])) + 1) * 0.5; })},
+      {"RecogniseSoftmax", one([](In in) {
+         const Value powers = exp(in[0] - reduce_max(in[0], {1}));
+         return powers / sum(powers, {1});
+       })},
+      {"RecogniseNormalization", one([](In in) {
+         const Value centred = in[0] - mean(in[0], {2});
+         return centred / sqrt(mean(square(centred), {2}) + 0.1) * in[2] + exp(in[2]);
+       })},
+      {"RecogniseNormalization",
+       one([](In in) { return in[2] * (in[0] * (1 / sqrt(mean(square(in[0]), {2}) + 0.1))) + in[2]; })},
+      {"RecogniseNormalization", one([](In in) { return pow(mean(square(in[0]), {2}) + 0.1, -0.5) * in[0]; })},
+      {"RecogniseAttention", one([](In in) {
+         const Value scores = matmul(in[0] * 0.3, in[1], "bqd,bkd->bqk") / 3;
+         const Value hidden = select(slice_axis(in[1], 2, 0, 3) > 0, scores, -5) + slice_axis(in[2], 0, 0, 3);
+         return matmul(softmax(hidden * 2, 2), in[0], "bqk,bke->bqe");
+       })},
       {"ScatterIntoSum", one([](In in) {
          return in[0] +
                 scatter(full_like(in[0], 0), in[0].graph().constant({{2, 3}, Ints{0, 0, 2, 1, 2, 1}}), in[1], "add");
@@ -124,6 +146,18 @@ TEST(Patterns, AnInnerResultWithAnotherUseDoesNotMatch) {
     return Values{power - 1, power};
   });
   EXPECT_FALSE(run_compiled(example).report.patterns.contains("RecogniseExpm1"));
+}
+
+TEST(Patterns, NearMissesAreNotRecognised) {
+  const Example example(inputs(), [](In in) {
+    const Value centred = in[0] - mean(in[0], {1});
+    return Values{0.5 * in[0] * (1 + tanh(0.7978845608 * (in[0] + 0.0447 * (in[0] * in[0] * in[0])))),
+                  in[0] * 0.5 * (erf(in[1] / std::numbers::sqrt2) + 1),
+                  centred / sqrt(mean(square(centred), {1}) + 0.1), in[0] / sqrt(sum(square(in[0]), {2}) / 3 + 0.1),
+                  matmul(softmax(matmul(in[0], in[1], "bqd,bkd->bqk"), 2), in[0], "bkq,bke->bqe")};
+  });
+  for (const auto& [name, hits] : run_compiled(example).report.patterns)
+    EXPECT_FALSE(name.starts_with("Recognise")) << name;
 }
 
 TEST(Patterns, FoldingNeverEnlargesAWeight) {

@@ -1,4 +1,4 @@
-// GELU and its gradient. One exponential gives both the normal distribution and its density.
+// Both forms of GELU, and their gradients. Each takes one exponential.
 // clang-format off
 #include "cpu/kernels/highway.h"
 #include "cpu/kernel.h"
@@ -34,25 +34,51 @@ HWY_INLINE Normal normal(Vector x) {
   return {bell, hn::IfThenElse(hn::Gt(x, splat(0)), hn::Sub(splat(1), tail), tail)};
 }
 
-void gelu(const float* x, const float* /*gradient*/, float* y, std::int64_t count) {
+HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal(x).distribution); }
+
+HWY_INLINE Vector gelu_slope(Vector x) {
+  constexpr float kPeakDensity = 0.398942280F;
+  const Normal at = normal(x);
+  return hn::MulAdd(hn::Mul(x, splat(kPeakDensity)), at.bell, at.distribution);
+}
+
+/// The sigmoid in the approximate form.
+struct Gate {
+  HWY_INLINE explicit Gate(Vector x)
+      : near(math::at_least(math::at_most(x, 12), -12)),
+        square(hn::Mul(near, near)),
+        small(math::exp_below_one(
+            hn::Mul(hn::Abs(near), hn::MulAdd(square, splat(-kGeluCurvature), splat(-kGeluSlope))))),
+        large(hn::Div(splat(1), hn::Add(small, splat(1)))),
+        share(hn::IfThenElse(hn::Gt(x, splat(0)), large, hn::Mul(small, large))) {}
+
+  /// `x`, within the bounds past which the gate is shut or open.
+  Vector near;
+  Vector square, small, large, share;
+};
+
+HWY_INLINE Vector tanh_gelu(Vector x) { return hn::Mul(x, Gate(x).share); }
+
+HWY_INLINE Vector tanh_gelu_slope(Vector x) {
+  const Gate at(x);
+  const Vector rise = hn::Mul(at.near, hn::MulAdd(at.square, splat(3 * kGeluCurvature), splat(kGeluSlope)));
+  return hn::MulAdd(hn::Mul(hn::Mul(at.small, at.large), at.large), rise, at.share);
+}
+
+template <Vector (*kFunction)(Vector), bool kIsSlope>
+void map(const float* x, const float* gradient, float* y, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += kLanes) {
     __builtin_prefetch(x + i + kAhead, 0, 2);
-    __builtin_prefetch(y + i + kAhead, 1, 2);
-    const Vector value = load_first(x + i, count - i);
-    store_first(hn::Mul(value, normal(value).distribution), y + i, count - i);
+    __builtin_prefetch((kIsSlope ? gradient : y) + i + kAhead, 0, 2);
+    const Vector value = kFunction(load_first(x + i, count - i));
+    store_first(kIsSlope ? hn::Mul(load_first(gradient + i, count - i), value) : value, y + i, count - i);
   }
 }
 
-void gelu_gradient(const float* x, const float* gradient, float* y, std::int64_t count) {
-  constexpr float kPeakDensity = 0.398942280F;
-  for (std::int64_t i = 0; i < count; i += kLanes) {
-    __builtin_prefetch(x + i + kAhead, 0, 2);
-    __builtin_prefetch(gradient + i + kAhead, 0, 2);
-    const Vector value = load_first(x + i, count - i);
-    const Normal at = normal(value);
-    const Vector slope = hn::MulAdd(hn::Mul(value, splat(kPeakDensity)), at.bell, at.distribution);
-    store_first(hn::Mul(load_first(gradient + i, count - i), slope), y + i, count - i);
-  }
+auto kernel_for(const Node& node) {
+  if (node.is(op::Gelu)) return map<gelu, false>;
+  if (node.is(op::GeluGradient)) return map<gelu_slope, true>;
+  return node.is(op::TanhGelu) ? map<tanh_gelu, false> : map<tanh_gelu_slope, true>;
 }
 
 }  // namespace
@@ -63,8 +89,7 @@ HWY_AFTER_NAMESPACE();
 namespace intaglio::cpu {
 
 Kernel compile_gelu(const Step& step, const Machine& machine) {
-  const auto run = step.node->is(op::Gelu) ? INTAGLIO_FOR_TARGET(machine.target, gelu)
-                                           : INTAGLIO_FOR_TARGET(machine.target, gelu_gradient);
+  const auto run = INTAGLIO_FOR_TARGET(machine.target, kernel_for)(*step.node);
   return {[run, x = Address(step.inputs[0]), gradient = Address(step.inputs.back()), y = Address(step.outputs[0]),
            count = step.node->result().size()](const Frame& frame) {
     for_stretches(frame.pool, count, kGrain, [&](std::int64_t begin, std::int64_t end) {

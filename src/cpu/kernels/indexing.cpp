@@ -119,14 +119,16 @@ Kernel compile_require(const Step& step, const Machine& /*machine*/) {
 }
 
 Kernel compile_random(const Step& step, const Machine& /*machine*/) {
-  return {[seed = Address(step.inputs[0]), result = Address(step.outputs[0]), count = step.node->result().size(),
-           stream = step.node->attributes.integer("stream")](const Frame& frame) {
-    const std::uint64_t key = random_bits(*frame.at<std::uint64_t>(seed), stream);
-    auto* values = frame.at<float>(result);
-    for_stretches(frame.pool, count, kGrain, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) values[i] = random_unit(key, i);
-    });
-  }};
+  return {
+      [seed = Address(step.inputs[0]), result = Address(step.outputs[0]), count = step.node->result().size(),
+       stream = step.node->attributes.integer("stream"),
+       first = step.node->attributes.has("first") ? step.node->attributes.integer("first") : 0](const Frame& frame) {
+        const std::uint64_t key = random_bits(*frame.at<std::uint64_t>(seed), stream);
+        auto* values = frame.at<float>(result);
+        for_stretches(frame.pool, count, kGrain, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t i = begin; i < end; ++i) values[i] = random_unit(key, first + i);
+        });
+      }};
 }
 
 }  // namespace intaglio::cpu

@@ -75,6 +75,15 @@ HWY_INLINE Vector exp(Vector x) {
   return hn::IfThenZeroElse(vanishes, hn::Mul(hn::MulAdd(rise, scale, scale), power_of_two(hn::Sub(n, half))));
 }
 
+/// A quicker exp for x <= 0. What would be below 1e-30 is 0, so that no product of it is a slow, subnormal number.
+HWY_INLINE Vector exp_below_one(Vector x) {
+  const auto vanishes = hn::Lt(x, splat(-69));
+  IntegerVector n;
+  const Vector rise = reduce_exponential(hn::IfThenZeroElse(vanishes, x), n);
+  const Vector scale = hn::IfThenZeroElse(vanishes, power_of_two(n));
+  return hn::MulAdd(rise, scale, scale);
+}
+
 HWY_INLINE Vector expm1(Vector x) {
   IntegerVector n;
   const Vector rise = reduce_exponential(at_least(at_most(x, 89), -20), n);

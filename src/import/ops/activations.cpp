@@ -64,11 +64,7 @@ Values dropout(const Call& call) {
 Value softplus(Value x) { return select(x > 0, x, 0) + log1p(exp(select(x > 0, -x, x))); }
 
 Value gelu(Value x, bool approximate) {
-  const Value wide = widen(x);
-  if (!approximate) return cast(apply(op::Gelu, {wide}), x.dtype());
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return cast(wide * sigmoid(wide * (square(wide) * (0.044715 * kSlope) + kSlope)), x.dtype());
+  return cast(apply(approximate ? op::TanhGelu : op::Gelu, {widen(x)}), x.dtype());
 }
 
 void add_activations(OperatorRegistry& ops) {
