@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "import/registry.h"
+#include "import/requests.h"
 #include "model/expand.h"
 #include "model/values.h"
 
@@ -84,6 +85,7 @@ struct Blueprint::Setting {
 
   std::shared_ptr<Origin> origin_of(const proto::Node& node) {
     auto origin = std::make_shared<Origin>(Origin{describe(node, proto::opset_version(model, node.domain))});
+    origin->op_type = node.op_type;
     const auto take_priority = [&](const std::string& name) {
       if (priorities.contains(name)) origin->in_place_priority = priorities.at(name);
       unused_priorities.erase(name);
@@ -203,8 +205,8 @@ void Blueprint::connect(Operation& operation, const proto::Node& node, Setting& 
     operation.bodies[attribute.name] = {body, operation.inputs.size()};
     for (const int tensor : body->captures) add_input(body->tensors_[tensor].name, body->role_of(tensor));
   }
-  if (node.domain != proto::kOwnDomain) return;
-  for (std::size_t i = 2; i < operation.inputs.size(); ++i) tensors_[operation.inputs[i]].has_gradient = true;
+  const auto [first, last] = variables_of(node);
+  for (std::size_t i = first; i < last; ++i) tensors_[operation.inputs[i]].has_gradient = true;
 }
 
 void Blueprint::sort_operations() {

@@ -1,5 +1,5 @@
 // What an operator can ask of the import that it is part of.
-#include "import/importer.h"
+#include "import/examples.h"
 #include "ir/op.h"
 #include "model/values.h"
 
@@ -49,8 +49,13 @@ bool Call::is_training(bool file_says) const {
 void Call::update(std::size_t input, const std::function<Value(Value)>& next) const {
   Value state = (*this)[input];
   while (state.is(op::Copy) || state.is(op::Cast) || state.is(op::Barrier)) state = state.node()[0];
-  if (!state.is(op::State)) return;
+  const Examples* examples = context_.examples();
+  const bool spans_batch = examples && examples->is_one_batch();
+  if (!state.is(op::State) && !spans_batch) return;
   if (std::ranges::any_of(context_.trips, [&](Value trip) { return context_.varies(trip); })) throw NeedsUnrolling();
+  // What keeps running statistics takes them over a batch. Separate calls update them in turn.
+  if (spans_batch) throw NeedsWholeBatch();
+  if (examples) throw NeedsUnrolling();
   // A layer that is used twice updates its statistics twice.
   const std::string& name = state.node().attributes.string("name");
   std::vector<Graph::Output>& updates = graph().updates;

@@ -1,5 +1,5 @@
 // What the importers of a model and of its subgraphs share: what is known of values, and when to cut.
-#include "import/importer.h"
+#include "import/examples.h"
 #include "ir/evaluate.h"
 #include "ir/host.h"
 
@@ -90,7 +90,7 @@ Values Call::Context::computed(const Values& operands, const HostFunction& funct
 Value Call::Context::random_key() {
   if (!random_key_) random_key_ = graph.input(std::string(kRandomKey), {DType::UInt64, {}});
   constexpr std::uint64_t kOdd = 0xD1342543DE82EF95U;
-  Value key = random_key_;
+  Value key = examples() && examples()->random_key() ? examples()->random_key() : random_key_;
   for (const Value trip : trips) key = (key + cast(trip, DType::UInt64)) * graph.constant(Tensor::scalar(kOdd));
   return key;
 }

@@ -1,5 +1,6 @@
 #include "import/importer.h"
 
+#include "import/examples.h"
 #include "import/registry.h"
 #include "ir/host.h"
 #include "ir/op.h"
@@ -9,7 +10,13 @@ namespace intaglio {
 Importer::Importer(const Blueprint& blueprint, Graph& graph, ImportSettings settings)
     : blueprint_(blueprint),
       own_context_(std::make_unique<Call::Context>(graph, std::move(settings))),
-      context_(*own_context_) {}
+      context_(*own_context_) {
+  const std::optional<MappedBatch>& batch = context_.settings.batch;
+  if (!batch) return;
+  own_examples_ = std::make_shared<Examples>(context_, batch->size, true);
+  own_examples_->draw_apart();
+  own_examples_->reduce_together(blueprint, batch->loss);
+}
 
 Importer::Importer(const Blueprint& blueprint, Call::Context& context, const Values& arguments,
                    std::span<const Value> captured)
@@ -22,11 +29,15 @@ Importer::Importer(const Blueprint& blueprint, Call::Context& context, const Val
 
 Values Importer::values(const Names& names) {
   const Pushed live(context_.live, &live_);
+  const Pushed mapping(context_.mappings, own_examples_ ? own_examples_.get() : context_.examples());
   const std::shared_ptr<const Origin> origin = own_context_ ? nullptr : graph().origin;
   for (const int operation : operations_for(names)) import(blueprint_.operations()[operation]);
   graph().origin = origin;
   Values result;
-  for (const std::string& name : names) result.push_back(operand(blueprint_.at(name)));
+  for (const std::string& name : names) {
+    const Value value = operand(blueprint_.at(name));
+    result.push_back(own_examples_ ? own_examples_->result(value) : value);
+  }
   return result;
 }
 
@@ -60,8 +71,10 @@ Value Importer::operand(int tensor) {
   if (tensor == Blueprint::kAbsent) return {};
   if (values_[tensor]) return values_[tensor];
   const Blueprint::NamedTensor& named = blueprint_.tensors()[tensor];
-  bind(tensor, own_context_ || !named.initializer ? context_.settings.source(graph(), named)
-                                                  : graph().constant(*named.initializer));
+  const Value source = own_context_ || !named.initializer ? context_.settings.source(graph(), named)
+                                                          : graph().constant(*named.initializer);
+  const bool is_mapped = own_examples_ && contains(context_.settings.batch->inputs, named.name);
+  bind(tensor, is_mapped ? own_examples_->example_of(source) : source);
   return values_[tensor];
 }
 
@@ -88,14 +101,24 @@ void Importer::import(const Blueprint::Operation& operation) {
   const Pushed current(context_.frames, &frame);
   try {
     check_types(operation.op->definition, dtypes);
-    const Values results =
-        operation.op->meaning(Call(std::move(operands), operation.attributes, operation.opset, wanted, context_))
-            .values;
+    const auto meaning = [&](Values given) {
+      return operation.op->meaning(Call(std::move(given), operation.attributes, operation.opset, wanted, context_))
+          .values;
+    };
+    Examples* examples = context_.examples();
+    const Values results = examples ? examples->import(operation, operands, meaning) : meaning(std::move(operands));
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       expect(!wanted[i] || (i < results.size() && results[i]), "it cannot give output {} with these settings", i);
       if (wanted[i]) bind(operation.outputs[i], results[i]);
     }
     context_.check_size();
+  } catch (const NeedsUnrolling&) {
+    if (!own_examples_) throw;
+    fail(
+        "{}: its shapes or its course depend on the data, so the model cannot be mapped over a batch. Use batches of "
+        "1, "
+        "with `accumulate` for a larger one; or vmap=False, if the model takes larger batches as it is.",
+        operation.origin->description);
   } catch (Error& error) {
     // A failed `require` has named its node already.
     if (!std::string_view(error.what()).starts_with(operation.origin->description)) {

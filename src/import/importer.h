@@ -23,6 +23,15 @@ struct Cut {
   Values live;
 };
 
+/// A batch that is fed to a model which takes one example at a time.
+struct MappedBatch {
+  std::int64_t size = 0;
+  /// The inputs that have a row for each example.
+  Names inputs;
+  /// The tensor that is the loss, if the model has it. Its last means and sums are over the whole batch.
+  std::string loss;
+};
+
 struct ImportSettings {
   /// The value of an input or an initializer.
   std::function<Value(Graph&, const Blueprint::NamedTensor&)> source;
@@ -31,9 +40,13 @@ struct ImportSettings {
   Mode mode = Mode::AsInFile;
   /// More tensors whose gradient will be asked for.
   std::set<std::string> with_gradient;
+  std::optional<MappedBatch> batch;
 };
 
-/// Thrown where a loop's body needs what differs from trip to trip, so that the loop cannot be one node.
+class Examples;
+
+/// Thrown where a body needs what differs from trip to trip, or from example to example, so that it cannot be imported
+/// once for all of them.
 struct NeedsUnrolling : std::exception {};
 
 /// Puts an item on a stack for as long as it lives.
@@ -61,10 +74,12 @@ class Call::Context {
 
   Tensor known(Value value);
   Values computed(const Values& operands, const HostFunction& function);
-  /// Whether a value depends on the placeholders of a loop that is being traced.
+  /// Whether a value depends on the placeholders of a loop or a batch that is being traced.
   bool varies(Value value) { return has(value, kVaries); }
   bool is_fed(Value value) { return has(value, kFed); }
   Value random_key();
+  /// Those that the node at hand is being mapped over, or null.
+  Examples* examples() const { return mappings.empty() ? nullptr : mappings.back(); }
   const Blueprint::Body& body(std::string_view name) const;
   /// Refuses a graph that is past the limit on size.
   void check_size();
@@ -75,6 +90,7 @@ class Call::Context {
   std::vector<const Frame*> frames;
   /// The number of the trip, for each loop that is being imported.
   Values trips;
+  std::vector<Examples*> mappings;
   /// The nodes whose bodies are being traced although they may never run. No cut is made there.
   std::vector<const Call*> speculating;
   /// The values that are still to be read.
@@ -104,6 +120,8 @@ class Importer {
            std::span<const Value> captured);
 
   Graph& graph() const { return context_.graph; }
+  Call::Context& context() const { return context_; }
+  /// With a mapped batch, they are those of all its examples.
   Values values(const Names& names);
   Value value(const std::string& name) { return values({name})[0]; }
 
@@ -117,6 +135,8 @@ class Importer {
   /// Only the main graph's importer has one.
   std::unique_ptr<Call::Context> own_context_;
   Call::Context& context_;
+  /// Set if it is the main graph's importer, and maps a batch.
+  std::shared_ptr<Examples> own_examples_;
   Values values_ = Values(blueprint_.tensors().size());
   /// The same, for as long as they have reads left.
   Values live_ = values_;

@@ -86,4 +86,20 @@ void declare_outputs(proto::Model& model) {
   }
 }
 
+std::vector<ValueInfo> described(const Model& model, const Names& names) {
+  std::vector<ValueInfo> infos;
+  proto::Model draft = model.content();
+  draft.graph.outputs.clear();
+  for (const std::string& name : names) {
+    draft.graph.outputs.push_back(proto::encode(infos.emplace_back(proto::declaration(model.content().graph, name))));
+  }
+  declare_outputs(draft);
+  for (std::size_t i = 0; i < infos.size(); ++i) {
+    if (infos[i].shape || is_container(infos[i].dtype)) continue;
+    infos[i] = proto::decode(draft.graph.outputs[i]);
+    if (auto& shape = infos[i].shape) std::ranges::fill(*shape, Dimension());
+  }
+  return infos;
+}
+
 }  // namespace intaglio

@@ -7,11 +7,30 @@ namespace intaglio {
 
 std::string item_name(std::string_view feed, std::size_t item) { return text("ai.intaglio/item {}/{}", item, feed); }
 
+bool Trace::map_examples(const std::string& loss) {
+  // Of the inputs whose first size is 1 or open: the rows that each was fed.
+  std::map<std::string, std::int64_t> rows;
+  std::int64_t size = 1;
+  for (const ValueInfo& input : engine_.model().inputs()) {
+    const auto feed = feeds_.find(input.name);
+    if (feed == feeds_.end() || is_container(feed->second.dtype()) || feed->second.shape().empty()) continue;
+    const auto* declared = input.shape ? std::get_if<std::int64_t>(&input.shape->front()) : nullptr;
+    if (!declared || *declared == 1) rows[input.name] = feed->second.shape()[0];
+    if (declared && *declared == 1) size = std::max(size, rows[input.name]);
+  }
+  if (size == 1) return false;
+  batch_ = {.size = size, .loss = loss};
+  for (const auto& [name, count] : rows) {
+    if (count == size) batch_->inputs.push_back(name);
+  }
+  return true;
+}
+
 Importer Trace::importer(Mode mode, std::set<std::string> with_gradient) {
   return {engine_.blueprint(),
           graph,
           {[this](Graph&, const Blueprint::NamedTensor& tensor) { return source(tensor); }, resolve_, mode,
-           std::move(with_gradient)}};
+           std::move(with_gradient), batch_}};
 }
 
 Value Trace::feed(const std::string& name, DType item_dtype) {
@@ -33,6 +52,7 @@ Value Trace::state(const std::string& name) {
 }
 
 Value Trace::source(const Blueprint::NamedTensor& tensor) {
+  if (const auto found = substitutes_.find(tensor.name); found != substitutes_.end()) return found->second;
   if (engine_.state.contains(tensor.name)) return cast(state(tensor.name), tensor.dtype);
   if (tensor.declared && feeds_.contains(tensor.name)) return feed(tensor.name, tensor.declared->item_dtype);
   if (tensor.initializer) return graph.constant(engine_.initializers.at(tensor.name));

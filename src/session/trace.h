@@ -18,6 +18,11 @@ class Trace {
   Graph graph;
 
   const TensorMap& feeds() const { return feeds_; }
+  /// If an input that declares a batch of 1 was fed a larger one, makes the importer map the model over the examples,
+  /// and returns true. `loss` is as in a MappedBatch.
+  bool map_examples(const std::string& loss);
+  /// Makes the importer read `value` in place of an initializer.
+  void substitute(const std::string& name, Value value) { substitutes_[name] = value; }
   Importer importer(Mode mode, std::set<std::string> with_gradient = {});
   /// A feed that the model itself may not know of, such as a loss's target.
   Value feed(const std::string& name, DType item_dtype = DType::Undefined);
@@ -29,7 +34,8 @@ class Trace {
   Engine& engine_;
   const TensorMap& feeds_;
   std::function<Tensors(const Cut&)> resolve_;
-  std::map<std::string, Value> sources_;
+  std::map<std::string, Value> sources_, substitutes_;
+  std::optional<MappedBatch> batch_;
 };
 
 }  // namespace intaglio

@@ -33,10 +33,9 @@ Values all_at_once(const Node& node, const Values& gradients, const std::vector<
   return shares;
 }
 
-Replacement answer_request(const Site& at) {
-  const Node& request = at.node;
-  if (!request.is(op::Gradient)) return {};
-  const Values wrt(request.inputs.begin() + 2, request.inputs.end());
+/// From the operands of a request.
+Values answer_to(const Values& request) {
+  const Values wrt(request.begin() + 2, request.end());
   Values gradients = pull_back({request[0]}, {request[1]}, wrt, 0);
   for (std::size_t i = 0; i < wrt.size(); ++i) {
     if (!gradients[i]) gradients[i] = full_like(wrt[i], 0);
@@ -90,9 +89,32 @@ Values pull_back(const Values& results, const Values& seeds, const Values& wrt, 
 
 Graph differentiate(Graph graph) {
   if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->is(op::Gradient); })) return graph;
-  const Pattern pattern{.name = "Differentiate", .rewrite = answer_request};
+  const auto answer = [](const Site& at) {
+    return at.node.is(op::Gradient) ? answer_to(at.node.inputs) : Replacement();
+  };
+  const Pattern pattern{.name = "Differentiate", .rewrite = answer};
   Hits hits;
   return rewrite(std::move(graph), {&pattern}, hits);
+}
+
+Values answered(Values values) {
+  Graph& graph = values.front().graph();
+  const std::shared_ptr<const Origin> origin = graph.origin;
+  std::unordered_map<int, Value> successors;
+  const auto current = [&](Values old) {
+    for (Value& value : old) value = successors.contains(value.id()) ? successors[value.id()] : value;
+    return old;
+  };
+  for (const Node* node : ancestors(values)) {
+    const Values operands = current(node->inputs);
+    if (!node->is(op::Gradient) && std::ranges::equal(operands, node->inputs, &Value::same)) continue;
+    graph.origin = node->origin;
+    const Values results =
+        node->is(op::Gradient) ? answer_to(operands) : graph.add(*node->op, operands, node->attributes).results();
+    for (const Value old : node->results()) successors[old.id()] = results[old.index()];
+  }
+  graph.origin = origin;
+  return current(std::move(values));
 }
 
 }  // namespace intaglio

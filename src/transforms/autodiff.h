@@ -8,4 +8,8 @@ namespace intaglio {
 /// can be differentiated again.
 Graph differentiate(Graph graph);
 
+/// The same values, with no request behind them, for a graph that is still being built. What lies between a request
+/// and the values is copied.
+Values answered(Values values);
+
 }  // namespace intaglio
