@@ -1,158 +1,12 @@
 // Checks every derivative rule, and the derivative of each, by finite differences in float64.
 #include <set>
 
-#include "ir/fused.h"
-#include "ir/updates.h"
-#include "support.h"
+#include "op_cases.h"
 #include "transforms/autodiff.h"
+#include "transforms/linearize.h"
 
 namespace intaglio {
 namespace {
-
-struct Case {
-  std::vector<Shape> shapes;
-  Formula formula;
-  double low = -2;
-  double high = 2;
-};
-
-Case unary(const Op& op, double low = -2, double high = 2) {
-  return {{{5}}, [&op](const Values& in) { return Values{apply(op, in)}; }, low, high};
-}
-
-Case binary(const Op& op, double low = -2, double high = 2) {
-  return {{{2, 1, 3}, {2, 1}}, [&op](const Values& in) { return Values{elementwise(op, in[0], in[1])}; }, low, high};
-}
-
-Value indices(Value like, const Shape& shape, const Ints& values) { return like.graph().constant({shape, values}); }
-
-Case update(const Op& op, std::size_t tensors, std::size_t scalars) {
-  std::vector<Shape> shapes(tensors, Shape{3});
-  shapes.resize(tensors + scalars);
-  return {shapes, [&op](const Values& in) { return apply(op, in).node().results(); }, 0.5, 1};
-}
-
-/// With a product, a gather and element-wise work on what all trips share, and a loop within the loop.
-Case recurrence(bool reverse, double count) {
-  return {{{1, 3}, {3, 1, 3}, {3, 3}},
-          [=](const Values& in) {
-            Graph& graph = in[0].graph();
-            const Trips trips{3, reverse, count < 0 ? Value() : graph.full({DType::Int64, {}}, count)};
-            const Trip end =
-                scan(graph, {{in[0]}, {in[1], indices(in[0], {3, 1}, {2, 0, 2})}}, trips, [&](const Trip& at) {
-                  const Value h = tanh(matmul(at.carried[0], in[2]) + at.stacked[0]) * take(in[2], at.stacked[1], 0);
-                  const Trip inner =
-                      scan(graph, {{h}}, {2}, [&](const Trip& again) { return Trip{{sin(again.carried[0]) * in[0]}}; });
-                  return Trip{inner.carried, {h}};
-                });
-            return Values{end.carried[0], end.stacked[0]};
-          },
-          -1,
-          1};
-}
-
-std::vector<Case> cases() {
-  const Window strided{{2, 3}, {2, 1}, {1, 2}, {1, 0}, {0, 2}};
-  const Window plain{{2}, {1}, {2}, {3}, {0}};
-  std::vector<Case> all{
-      unary(op::Sqrt, 0.2),
-      unary(op::Log, 0.2),
-      unary(op::Log1p, -0.8),
-      unary(op::Tan, -1, 1),
-      unary(op::Asin, -0.9, 0.9),
-      unary(op::Acos, -0.9, 0.9),
-      unary(op::Atanh, -0.9, 0.9),
-      unary(op::Acosh, 1.2),
-      binary(op::Div, 0.5),
-      binary(op::Rem, 0.3, 3),
-      binary(op::Pow, 0.5),
-      {{{4}, {4}}, [](const Values& in) { return Values{select(in[0] < in[1], square(in[0]), in[1])}; }},
-      {{{4}},
-       [](const Values& in) {
-         return Values{apply(op::Cast, in, {{"dtype", static_cast<std::int64_t>(DType::Float64)}})};
-       }},
-      {{{2, 3, 4}}, [](const Values& in) { return Values{reshape(transpose(in[0], {2, 0, 1}), {4, 6})}; }},
-      {{{5, 7}},
-       [](const Values& in) { return Values{slice(in[0], {4, 1}, {2, 3}, {-3, 2}), slice_axis(in[0], 0, 2, 0)}; }},
-      {{{2, 3}, {}}, [](const Values& in) { return Values{pad(in[0], in[1], {1, 0}, {0, 2}, {0, 1})}; }},
-      {{{2, 1}, {2, 3}}, [](const Values& in) { return Values{concat({in[0], in[1], in[0]}, 1)}; }},
-      {{{3, 2, 3}},
-       [](const Values& in) { return Values{sum(in[0], {0, 2}), reduce_max(in[0], {1}), reduce_min(in[0], {0, 2})}; }},
-      {{{2, 5}}, [](const Values& in) { return Values{product(in[0], {1}), log_sum_exp(in[0], {0})}; }},
-      {{{2, 1, 2, 3}, {2, 3, 2}, {3}},
-       [](const Values& in) { return Values{matmul(in[0], in[1]), matmul(in[2], in[1])}; }},
-      {{{2, 3, 2}}, [](const Values& in) { return Values{gather(in[0], indices(in[0], {2, 2}, {2, 2, 0, 1}))}; }},
-      {{{1, 3, 2}, {1, 3, 2}},
-       [](const Values& in) {
-         const Value at = indices(in[0], {1, 3}, {2, 0, 2});
-         Values results;
-         for (const char* combine : {"replace", "add", "mul", "max", "min"}) {
-           results.push_back(scatter(in[0], at, in[1], combine));
-         }
-         return results;
-       }},
-      {{{3}}, [](const Values& in) { return Values{require(in[0], in[0] < 9, "too large")}; }},
-      {{{3, 4}}, [](const Values& in) { return Values{softmax(in[0], 0), log_softmax(in[0], 1)}; }},
-      {{{3, 4}}, [](const Values& in) { return Values{cross_entropy(in[0], indices(in[0], {3, 1}, {3, 0, 3}))}; }},
-      {{{1, 4, 5, 2}},
-       [=](const Values& in) {
-         return Values{windows(in[0], strided, scalar_like(in[0], 0)), max_pool(in[0], strided).y};
-       }},
-      {{{1, 3, 4, 4}, {2, 2, 2, 3}}, [=](const Values& in) { return Values{conv(in[0], in[1], strided, 2)}; }},
-      {{{2, 4, 2}, {3, 2, 2}}, [=](const Values& in) { return Values{conv(in[0], in[1], plain, 1)}; }},
-      {{{3}}, [](const Values& in) { return Values{surrogate(detach(sin(in[0])), sin(in[0]))}; }},
-      {{{6, 2}},
-       [](const Values& in) {
-         const auto rows = [&](std::int64_t start, std::int64_t size) { return slice_axis(in[0], 0, start, size); };
-         return Values{rows(4, 1), rows(0, 2), rows(1, 3), rows(2, 1), slice_axis(in[0], 1, 1, 1)};
-       }},
-      {{{2, 3}, {2, 3}}, [](const Values& in) { return Values{apply(op::MaskedSoftmax, in, {{"zeroes_nan", 1}})}; }},
-      {{{2, 3}, {3}, {3}}, [](const Values& in) { return Values{normalize(in[0], in[1], in[2], {1}, 0.01).y}; }},
-      {{{2, 3}, {3, 2}, {2}, {2, 2}},
-       [](const Values& in) {
-         return Values{
-             apply(op::Fused, in, {{"of", "matmul"}, {"equation", "mk,kn->mn"}, {"low", -1.0}, {"high", 2.0}})};
-       }},
-      recurrence(false, -1),
-      recurrence(true, -1),
-      recurrence(true, 2),
-      recurrence(false, 0),
-      update(op::SgdUpdate, 3, update::Sgd::kScalars),
-      update(op::AdamUpdate, 4, update::Adam::kScalars)};
-  for (const Op* op : {&op::Copy, &op::Neg,  &op::Abs,   &op::Sign, &op::Floor,   &op::Ceil, &op::Round,
-                       &op::Relu, &op::Exp,  &op::Expm1, &op::Tanh, &op::Sigmoid, &op::Erf,  &op::Sin,
-                       &op::Cos,  &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh,    &op::Gelu}) {
-    all.push_back(unary(*op));
-  }
-  for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost}) {
-    all.push_back(binary(*op));
-  }
-  for (const std::int64_t axis : {0, 1}) {  // the scale is constant along one, and varies along the other
-    all.push_back({{{4, 3}, {3}, {3}}, [=](const Values& in) {
-                     const auto [y, average, variance] = normalize(in[0], in[1], in[2], {axis}, 0.01);
-                     return Values{y, average, variance};
-                   }});
-  }
-  return all;
-}
-
-/// A scalar that depends on each result differently, and not linearly, so that second derivatives are not zero.
-Value mixed(const Values& results) {
-  Value total = scalar_like(results[0], 0);
-  for (const Value result : results) {
-    const Value phase = reshape(iota(result.graph(), DType::Float64, {result.size()}, 0), result.shape());
-    total = total + sum_all(sin(result * 0.25 + phase));
-  }
-  return total;
-}
-
-Formula gradient_of(const Formula& formula) {
-  return [formula](Values inputs) {
-    for (Value& input : inputs) input = barrier(input);
-    const Value total = mixed(formula(inputs));
-    return gradient(total, full_like(total, 1), inputs);
-  };
-}
 
 /// Adds the ops that were differentiated to `covered`.
 void check_gradient(const Tensors& inputs, const Formula& formula, std::set<const Op*>& covered) {
@@ -182,14 +36,47 @@ void check_gradient(const Tensors& inputs, const Formula& formula, std::set<cons
 TEST(Derivatives, EveryRuleMatchesFiniteDifferences) {
   std::set<const Op*> covered;
   for (const Case& each : cases()) {
-    Tensors inputs;
-    for (const Shape& shape : each.shapes) inputs.push_back(random_tensor(shape, DType::Float64, each.low, each.high));
+    const Tensors inputs = each.inputs();
     check_gradient(inputs, each.formula, covered);
     check_gradient(inputs, gradient_of(each.formula), covered);
   }
   for (const Op* op : all_ops()) {
     const bool has_derivative = op->derivative != nullptr || op->kind == Kind::Composite;
     EXPECT_TRUE(!has_derivative || covered.contains(op)) << "no case differentiates " << op->name;
+  }
+}
+
+Value dot(const Values& a, const Values& b) {
+  Value total = scalar_like(a[0], 0);
+  for (std::size_t i = 0; i < a.size(); ++i) total = total + sum_all(a[i] * b[i]);
+  return total;
+}
+
+Value noise_like(Value x) { return x.graph().constant(random_tensor(x.shape(), DType::Float64)); }
+
+/// Pairs of results that must be equal: <u, Jv> and <J'u, v>, and the Jacobians in both modes.
+Values in_both_modes(const Formula& formula, Values inputs) {
+  Values tangents;
+  for (Value& input : inputs) tangents.push_back(noise_like(input = barrier(input)));
+  Values pairs;
+  for (const Value y : formula(inputs)) {
+    const Value seed = noise_like(y);
+    pairs.push_back(dot({seed}, {directional_derivative(y, inputs, tangents)}));
+    pairs.push_back(dot(gradient(y, seed, inputs), tangents));
+    pairs.push_back(forward_jacobians(y, {inputs[0]})[0]);
+    pairs.push_back(reverse_jacobians(y, {inputs[0]})[0]);
+  }
+  return pairs;
+}
+
+TEST(Derivatives, ForwardAndReverseModeAgreeForEveryRule) {
+  for (const Case& each : cases()) {
+    const Example example(each.inputs(), [&](const Values& in) { return in_both_modes(each.formula, in); });
+    const Tensors pairs = run_compiled(example).results;
+    for (std::size_t i = 0; i < pairs.size(); i += 2) {
+      EXPECT_TRUE(are_close({pairs[i]}, {pairs[i + 1]}, 1e-11)) << "pair " << i / 2 << " of\n"
+                                                                << to_text(Example(each.inputs(), each.formula).graph);
+    }
   }
 }
 
