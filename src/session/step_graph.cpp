@@ -35,6 +35,9 @@ std::optional<std::string> Trainer::differentiated_by(const std::string& anchor)
 }
 
 void Trainer::trace_job(Trace& trace, Job job, Rows rows, const Names& anchors) {
+  if (options.vmap && trace.map_examples(options.loss.target.empty() ? options.loss.prediction : "")) {
+    notice("the model declares a batch of 1, so it is mapped over the examples of a batch. vmap=False turns that off.");
+  }
   if (job == Job::Measure) return trace_measure(trace, rows, anchors);
   if (job == Job::Apply) {
     accumulator.trace_store(trace, {}, trace.graph.full({DType::Float64, {}}, 0));
