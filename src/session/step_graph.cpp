@@ -131,7 +131,7 @@ void Trainer::round_weights(Trace& trace) const {
     const std::optional<DType> narrow = is_narrow ? type.dtype : narrow_type(engine.numerics.precision);
     if (!is_narrow && (!narrow || type.dtype != DType::Float32 || type.shape.size() < 2)) continue;
     const Value noise = random(key, type.shape, --stream);
-    std::ignore = cast(round_stochastically(trace.state(name), *narrow, noise), type.dtype);
+    trace.substitute(name, cast(round_stochastically(trace.state(name), *narrow, noise), type.dtype));
   }
 }
 

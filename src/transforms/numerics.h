@@ -13,7 +13,7 @@ struct Numerics {
   bool gradients_may_overflow = false;
 };
 
-/// It comes before all patterns, so every device and every level of patterns rounds and checks the same tensors.
+/// It comes after composites have been recognised, which casts and checks would hide, and before autodiff.
 Graph with_numerics(Graph graph, const Numerics& numerics);
 
 }  // namespace intaglio

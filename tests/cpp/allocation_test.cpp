@@ -41,12 +41,12 @@ std::int64_t allocations_of(const Work& work) {
   return allocations - before;
 }
 
-TEST(Allocation, ASteadyStepMakesOnlyItsResults) {
-  TrainingOptions options = cnn_training();
+void expect_only_results_from_steps(TrainingOptions options) {
   options.anchors = {"logits"};
   TrainingSession trainer(small_cnn(), options);
   const TensorMap batch = cnn_batch(256);
-  const TensorMap results = trainer.step(batch);
+  TensorMap results;
+  for (std::int64_t i = 0; i < options.accumulate; ++i) results = trainer.step(batch);
   const auto make_results = [&] {
     std::vector<Tensor> list;
     list.reserve(results.size());
@@ -56,7 +56,19 @@ TEST(Allocation, ASteadyStepMakesOnlyItsResults) {
     }
   };
   trainer.optimizer().set("lr", 0.001);
-  EXPECT_EQ(allocations_of([&] { trainer.step(batch); }), allocations_of(make_results));
+  for (std::int64_t i = 0; i < options.accumulate; ++i) {
+    EXPECT_EQ(allocations_of([&] { trainer.step(batch); }), allocations_of(make_results));
+  }
+}
+
+TEST(Allocation, ASteadyStepMakesOnlyItsResults) { expect_only_results_from_steps(cnn_training()); }
+
+TEST(Allocation, SoDoesOneThatAccumulatesClipsAndScales) {
+  TrainingOptions options = cnn_training();
+  options.accumulate = 2;
+  options.clip_norm = 1;
+  options.precision = "fp16";
+  expect_only_results_from_steps(options);
 }
 
 TEST(Allocation, ASteadyRunMakesOnlyItsResults) {

@@ -37,7 +37,12 @@ def linear(weight):
 @each_precision
 @pytest.mark.parametrize(
     ("op", "x", "w"),
-    [("MatMul", (5, 7), (7, 3)), ("Gemm", (5, 7), (7, 3)), ("Conv", (1, 2, 5, 5), (3, 2, 2, 2)), ("ConvTranspose", (1, 2, 3, 3), (2, 3, 2, 2))],
+    [
+        ("MatMul", (5, 7), (7, 3)),
+        ("Gemm", (5, 7), (7, 3)),
+        ("Conv", (1, 2, 5, 5), (3, 2, 2, 2)),
+        ("ConvTranspose", (1, 2, 3, 3), (2, 3, 2, 2)),
+    ],
 )
 def test_products_round_their_operands_and_result(op, x, w, precision, options):
     x, w = normal(*x), normal(*w)
@@ -127,7 +132,11 @@ def test_a_repeated_batch_moves_running_statistics_once():
     graph = """(float[4,2] x, float factor) => (float[4,2] y) {
         normal, m, v = BatchNormalization<training_mode = 1>(x, scale, shift, mean, var)
         product = MatMul(normal, w)  y = Mul(product, factor) }"""
-    model = parse(graph, w=normal(2, 2), **{name: normal(2, seed=i) ** 2 for i, name in enumerate(["scale", "shift", "mean", "var"])})
+    model = parse(
+        graph,
+        w=normal(2, 2),
+        **{name: normal(2, seed=i) ** 2 for i, name in enumerate(["scale", "shift", "mean", "var"])},
+    )
     trainer, x = trainer_for(model, loss="y", precision="fp16"), normal(4, 2)
     before = trainer.weights()["mean"]
     trainer.step({"x": x, "factor": np.array(100, np.float32)})
@@ -168,7 +177,9 @@ def test_stochastic_rounding_picks_a_neighbour_without_bias(precision, device):
     tiny = 2**-24 if precision == "fp16" else 2**-100 * gap
     base = 0 if precision == "fp16" else 2**-100
     # Each row has the two neighbours, and the chance of the second.
-    cases = np.array([[1, 1 + gap, 0.25], [1 - gap / 2, 1, 0.75], [-2 + gap, -2, 0.125], [3, 3, 0], [base, base + tiny, 0.25]])
+    cases = np.array(
+        [[1, 1 + gap, 0.25], [1 - gap / 2, 1, 0.75], [-2 + gap, -2, 0.125], [3, 3, 0], [base, base + tiny, 0.25]]
+    )
     low, high, chance = cases.T[:, :, None]
     w = np.repeat(low + chance * (high - low), 4000, 1).astype(np.float32)
 
@@ -191,7 +202,10 @@ def chain():
 
 
 @each_engine
-@pytest.mark.parametrize(("x", "message"), [(-1, '"root".* -?nan '), (1e6, '"power".* inf '), (np.nan, '"scale".* -?nan '), (np.inf, '"scale".* inf ')])
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [(-1, '"root".* -?nan '), (1e6, '"power".* inf '), (np.nan, '"scale".* -?nan '), (np.inf, '"scale".* inf ')],
+)
 def test_check_finite_names_the_first_node(x, message, options):
     feeds = {"x": np.float32([1, x])}
     run(chain(), feeds, **options)

@@ -246,7 +246,9 @@ def test_a_wrong_option_is_named(option, value):
 
 def test_freezing_prunes_the_backward_pass():
     layers = "  ".join(f"p{i} = MatMul(h{i}, w{i})  h{i + 1} = Tanh(p{i})" for i in range(4))
-    model = parse(f"(float[32,64] h0) => (float[32,64] h4) {{ {layers} }}", **{f"w{i}": normal(64, 64, seed=i) for i in range(4)})
+    model = parse(
+        f"(float[32,64] h0) => (float[32,64] h4) {{ {layers} }}", **{f"w{i}": normal(64, 64, seed=i) for i in range(4)}
+    )
 
     def products(**choice):
         trainer = trainer_for(model, loss="h4", profile=True, **choice)
