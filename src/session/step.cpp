@@ -67,9 +67,14 @@ Report Trainer::plan(const TensorMap& feeds) {
                       [&](const Request& request) { return engine.plan(request, feeds, steps_done); });
 }
 
-Graph Trainer::trace_whole_step(const TensorMap& feeds, const Names& anchors) {
-  return with_request(next_job() == Job::Step ? Job::Step : Job::Either, {}, anchors,
-                      [&](const Request& request) { return engine.trace(request, feeds, steps_done); });
+Graph Trainer::trace_whole_step(const TensorMap& feeds, const Names& anchors,
+                                const std::function<Tensors(const Cut&)>& resolve) {
+  return with_request(next_job() == Job::Step ? Job::Step : Job::Either, {}, anchors, [&](const Request& request) {
+    engine.check_feeds(request, feeds);
+    Trace trace(engine, feeds, resolve);
+    request.trace(trace);
+    return std::move(trace.graph);
+  });
 }
 
 }  // namespace intaglio

@@ -36,9 +36,10 @@ class Trainer {
   std::vector<Tensor> measure(const TensorMap& feeds, Rows rows, const Names& anchors = {});
   void apply_gradients();
   Report plan(const TensorMap& feeds);
-  /// One graph that does what any call of `step` does, but for repeating a batch that overflowed. Like
-  /// `Engine::trace`, it leaves `engine.numerics` to the caller.
-  Graph trace_whole_step(const TensorMap& feeds, const Names& anchors);
+  /// One graph that does what any call of `step` does, but for repeating a batch that overflowed. The caller resolves
+  /// the cuts, and applies `engine.numerics`.
+  Graph trace_whole_step(const TensorMap& feeds, const Names& anchors,
+                         const std::function<Tensors(const Cut&)>& resolve);
 
   /// Refuses a name that is neither a tensor nor the gradient of one.
   void check_anchor(const std::string& anchor) const;
