@@ -1,23 +1,49 @@
 #include "bindings.h"
+#include "intaglio/schedules.h"
 
 namespace intaglio::python {
+namespace {
+
+using LossSetting = std::variant<std::int64_t, double, std::string, Reals>;
+
+Loss named_loss(std::string_view name, const std::string& prediction, const std::string& target,
+                const std::map<std::string, LossSetting>& given) {
+  Attributes settings;
+  for (const auto& entry : given) {
+    std::visit([&](const auto& value) { settings.set(entry.first, value); }, entry.second);
+  }
+  return losses::named(name, prediction, target, settings);
+}
+
+}  // namespace
 
 void bind_objectives(nb::module_& module) {
-  nb::class_<Loss>(module, "Loss").def(nb::init<std::string>());
-  module.def("cross_entropy",
-             [](const std::string& logits, const std::string& labels, std::int64_t axis, std::int64_t ignore_index,
-                bool shift) { return losses::CrossEntropy(logits, labels, {axis, ignore_index, shift}); });
-  module.def("mean_squared_error", losses::MeanSquaredError);
+  nb::class_<Loss>(module, "Loss")
+      .def(nb::init<std::string>())
+      .def("plus", [](const Loss& self, const Loss& other) { return self + other; })
+      .def("times", [](const Loss& self, double factor) { return factor * self; });
+  module.def("named_loss", named_loss);
+  module.def("custom_loss",
+             [](const Model& formula, const std::string& output, const std::map<std::string, std::string>& inputs) {
+               return losses::Custom(formula, {output, inputs});
+             });
+
   nb::class_<Optimizer>(module, "Optimizer")
-      .def("get", &Optimizer::get)
-      .def("set", &Optimizer::set)
-      .def("settings", &Optimizer::settings);
-  module.def("sgd", [](double lr, double momentum, double dampening, double weight_decay, bool nesterov) {
-    return optim::SGD({lr, momentum, dampening, weight_decay, nesterov});
-  });
-  module.def("adamw", [](double lr, std::pair<double, double> betas, double eps, double weight_decay) {
-    return optim::AdamW({lr, betas, eps, weight_decay});
-  });
+      .def(nb::init<std::string_view, const Optimizer::Settings&>())
+      .def("settings", &Optimizer::settings)
+      .def("set", nb::overload_cast<const Optimizer::Settings&>(&Optimizer::set))
+      .def("groups", &Optimizer::groups)
+      .def("group", &Optimizer::group)
+      .def("set_groups", &Optimizer::set_groups)
+      .def("lr_factor", &Optimizer::lr_factor)
+      .def("set_lr_factor", &Optimizer::set_lr_factor);
+
+  nb::class_<Schedule>(module, "Schedule")
+      .def(nb::init<>())
+      .def(nb::init<std::function<double(std::int64_t)>>())
+      .def("factor", &Schedule::operator())
+      .def("description", &Schedule::description);
+  module.def("named_schedule", schedules::named);
 }
 
 }  // namespace intaglio::python

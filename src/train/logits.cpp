@@ -1,6 +1,7 @@
 // The ways in which exporters turn logits into probabilities, undone.
 #include "train/logits.h"
 
+#include "base/element.h"
 #include "base/layout.h"
 
 namespace intaglio {
@@ -14,6 +15,8 @@ struct Source {
 
   bool is(const Op& op) const { return value.is(op); }
   bool is_along(const Op& op, std::int64_t axis) const { return is(op) && attributes().integer("axis") == axis; }
+  bool is_view() const { return is(op::Reshape) || is(op::Transpose) || is(op::Slice); }
+  bool is_float_cast() const { return is(op::Cast) && is_float((*this)[0].dtype()); }
   const Attributes& attributes() const { return value.node().attributes; }
   Value operator[](std::size_t input) const { return value.node()[input]; }
 
@@ -32,7 +35,7 @@ bool is_one(Value x) { return uniform_value(unspread(x).value) == 1; }
 
 /// z, if `p` is sigmoid(z): spelled out, as a complement, or put together from columns. Otherwise it is unset.
 Value logit_of(Value p, int depth = 0) {
-  constexpr int kDeepest = 6;
+  constexpr int kDeepest = 12;
   if (depth > kDeepest) return {};
   const Source source(p);
   Value z;
@@ -45,7 +48,13 @@ Value logit_of(Value p, int depth = 0) {
     }
   } else if (source.is(op::Sub) && is_one(source[0])) {
     if (const Value opposite = logit_of(source[1], depth + 1)) z = -opposite;
-  } else if (source.is(op::Slice) || source.is(op::Concat)) {
+  } else if (source.is_float_cast()) {
+    z = logit_of(source[0], depth + 1);
+    z = z ? cast(z, p.dtype()) : z;
+  } else if (source.is(op::Gather)) {
+    z = logit_of(source[0], depth + 1);
+    z = z ? gather(z, source[1]) : z;
+  } else if (source.is_view() || source.is(op::Concat)) {
     Values parts;
     for (const Value part : source.value.node().inputs) {
       if (!parts.emplace_back(logit_of(part, depth + 1))) return {};
@@ -53,12 +62,6 @@ Value logit_of(Value p, int depth = 0) {
     z = apply(*source.value.node().op, parts, source.attributes());
   }
   return z && source.is_watched ? log(p) - log1p(-p) : z;
-}
-
-/// With a slope of 1/2 at 0, which a formula in relu and abs would not have.
-Value log_sigmoid(Value z) {
-  const Value low = select(z < 0, z, 0);
-  return low - log1p(exp(2 * low - z));
 }
 
 /// The x of `x / sum(x)` or `x / sum(abs(x))`, with or without a guard against a sum of 0.
@@ -76,33 +79,66 @@ Value before_normalizing(const Source& quotient, std::int64_t axis) {
   return (terms.is(op::Abs) ? Source(terms[0]) : terms).value.same(dividend.value) ? dividend.value : Value();
 }
 
-/// The trainer cuts off the rows that only fill up a batch.
-bool is_first_rows(Value x) {
-  const Value whole = x.is(op::Slice) ? x.node()[0] : Value();
-  return whole && x.node().attributes.ints("starts") == Ints(x.rank(), 0) &&
-         x.node().attributes.ints("steps") == Ints(x.rank(), 1) &&
-         between(x.shape(), 1, x.rank()) == between(whole.shape(), 1, x.rank());
+/// The axis of a view's or a cast's operand that holds all that `axis` of the result does, or -1.
+std::int64_t axis_before(const Source& source, std::int64_t axis) {
+  if (!source.is_view()) return source.is_float_cast() ? axis : -1;
+  const Shape& before = source[0].shape();
+  const Shape& after = source.value.shape();
+  if (source.is(op::Transpose)) return source.attributes().ints("order")[axis];
+  if (source.is(op::Slice)) return before[axis] == after[axis] ? axis : -1;
+  const auto leading = [](const Shape& shape, std::int64_t end) { return element_count(between(shape, 0, end)); };
+  for (std::int64_t i = 0; i < std::ssize(before); ++i) {
+    if (before[i] == after[axis] && leading(before, i) == leading(after, axis)) return i;
+  }
+  return -1;
+}
+
+/// Exporters of two-class models squash -z and z, which are the softmax of their halves.
+bool are_opposite_sigmoids(Value scores) {
+  const Source source(scores);
+  if (!source.is(op::Sigmoid) || Source(source[0]).is(op::Concat)) return true;
+  const auto& origin = source.value.node().origin;
+  return origin && origin->op_type != "Sigmoid";
+}
+
+Unsquashed behind(Value scores, std::int64_t axis, int depth) {
+  constexpr int kDeepest = 12;
+  if (depth > kDeepest) return {scores};
+  const Source source(scores);
+  const auto unless_watched = [&](Unsquashed found, bool is_watched) {
+    if (is_watched) found.logits = found.were_probabilities ? log(scores) : scores;
+    return found;
+  };
+  if (const std::int64_t before = axis_before(source, axis); before >= 0 && scores.shape()[axis] > 1) {
+    Unsquashed found = behind(source[0], before, depth + 1);
+    if (!found.logits.same(source[0])) {
+      if (source.is_view()) found.logits = apply(*source.value.node().op, {found.logits}, source.attributes());
+      return unless_watched(found, source.is_watched);
+    }
+  }
+  if (const Value z = logit_of(scores)) {
+    if (z.shape()[axis] == 1) return {concat({-z, z}, axis) / 2, true};
+    return {z.shape()[axis] == 2 && are_opposite_sigmoids(scores) ? z / 2 : z, true};
+  }
+  if (source.is_along(op::LogSoftmax, axis)) return unless_watched({source[0]}, source.is_watched);
+  const Value shares = before_normalizing(source, axis);
+  const Source squashed = shares ? Source(shares) : source;
+  const Value z = shares ? logit_of(shares) : Value();
+  if (!z && !squashed.is_along(op::Softmax, axis)) return {scores};
+  return unless_watched({z ? log_sigmoid(z) : squashed[0], true},
+                        source.is_watched || (shares && Source(source[0]).is_watched));
 }
 
 }  // namespace
 
-Value logits_behind(Value scores, std::int64_t axis) {
-  if (axis > 0 && is_first_rows(scores)) {
-    return slice_axis(logits_behind(scores.node()[0], axis), 0, 0, scores.shape()[0]);
-  }
-  if (const Value z = logit_of(scores)) {
-    // Two sigmoids are those of -z and z, which are the softmax of their halves.
-    if (z.shape()[axis] > 2) return z;
-    return (z.shape()[axis] == 1 ? concat({-z, z}, axis) : z) / 2;
-  }
-  const Source source(scores);
-  if (source.is_along(op::LogSoftmax, axis)) return source.is_watched ? scores : source[0];
-  const Value shares = before_normalizing(source, axis);
-  const Source squashed = shares ? Source(shares) : source;
-  const Value z = shares ? logit_of(shares) : Value();
-  if (!z && !squashed.is_along(op::Softmax, axis)) return scores;
-  if (source.is_watched || (shares && Source(source[0]).is_watched)) return log(scores);
-  return z ? log_sigmoid(z) : squashed[0];
+Unsquashed logits_behind(Value scores, std::int64_t axis) { return behind(scores, axis, 0); }
+
+Value logit_behind(Value probabilities) { return logit_of(probabilities); }
+
+/// With a slope of 1/2 at 0, which a formula in relu and abs would not have.
+Value log_sigmoid(Value z) {
+  const Value low = select(z < 0, z, 0);
+  return low - log1p(exp(2 * low - z));
 }
 
 }  // namespace intaglio

@@ -4,8 +4,19 @@
 
 namespace intaglio {
 
+struct Unsquashed {
+  Value logits;
+  /// As opposed to logits or log-probabilities.
+  bool were_probabilities = false;
+};
+
 /// What a cross-entropy should take the softmax of, along `axis`: `scores`, unless the model has squashed its logits
 /// once already. A single sigmoid stands for two classes, so its logits have two columns.
-Value logits_behind(Value scores, std::int64_t axis);
+Unsquashed logits_behind(Value scores, std::int64_t axis);
+
+/// z, if each of `probabilities` is sigmoid(z). Otherwise it is unset.
+Value logit_behind(Value probabilities);
+
+Value log_sigmoid(Value z);
 
 }  // namespace intaglio

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "intaglio/extend/ops.h"
+#include <functional>
+
+#include "intaglio/extend/control.h"
 #include "intaglio/losses.h"
 
 namespace intaglio {
@@ -10,11 +12,31 @@ struct Objective {
   Value loss;
   /// What the loss is a mean over, for combining batches. Unset if each example counts alike.
   Value count;
-  /// How many of `count` were predicted rightly. Unset unless the loss has labels.
-  Value correct;
+  /// How many predictions were right, and how many were judged. Unset unless the loss has classes.
+  Value correct, judged;
 };
 
-/// `target` is unset for a loss that is just a tensor.
-Objective build_loss(const Loss& loss, Value prediction, Value target);
+/// What a loss is taken of.
+struct LossOperands {
+  Value prediction;
+  /// Unset for a loss that is just a tensor.
+  Value target;
+  /// The values of `Loss::inputs`.
+  std::map<std::string, Value> inputs;
+  /// The keys, if the prediction came as maps.
+  Value classes;
+  std::function<void(const std::string&)> notice;
+};
+
+/// For any kind but Custom and Sum. It leaves out the factor.
+Objective build_loss(const Loss& loss, LossOperands operands);
+inline Objective build_loss(const Loss& loss, Value prediction, Value target) {
+  const bool is_maps = prediction.dtype() == DType::Maps;
+  return build_loss(loss, {is_maps ? items(prediction)[1] : prediction,
+                           target,
+                           {},
+                           is_maps ? items(prediction)[0] : Value(),
+                           [](const std::string&) {}});
+}
 
 }  // namespace intaglio

@@ -1,28 +1,39 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <mutex>
 
-#include "intaglio/extend/ops.h"
 #include "intaglio/optim.h"
+#include "train/uniform_rules.h"
 
 namespace intaglio {
 
-/// The float64 scalars from which an optimizer derives those of its update.
-struct OptimizerScalars {
-  std::function<Value(const std::string&)> setting;
-  /// State that starts at 0. The rule replaces it by its next value.
-  Value counter;
+/// All that can be set on an optimizer.
+struct OptimizerNumbers {
+  Optimizer::Settings settings;
+  Optimizer::Groups groups;
 };
 
-/// An optimizer as graph code: `update(weight, gradient, moments..., scalars...)` gives the next weight and moments.
-struct UpdateRule {
-  std::string_view name;
-  const Op* update;
-  /// They start at 0, and have the weight's type.
-  Names moments;
-  Values (*scalars)(OptimizerScalars&);
+/// What the copies of an optimizer have in common. One thread may change it while another takes a step.
+struct Optimizer::Shared {
+  /// A session's objection to new numbers.
+  using Check = std::function<void(const OptimizerNumbers&)>;
+
+  /// Applies `edit` to a copy of the numbers, which replaces them unless a session objects.
+  void change(const std::function<void(OptimizerNumbers&)>& edit);
+
+  std::mutex mutex;
+  OptimizerNumbers numbers;
+  /// Counts the changes of `numbers`.
+  std::uint64_t revision = 0;
+  double lr_factor = 1;
+  std::vector<const Check*> checks;
 };
 
-const UpdateRule& rule_of(const Optimizer& optimizer);
+/// Whether a setting decides what state there is, so that it cannot change within a session.
+bool shapes_the_state(std::string_view setting);
+
+inline constexpr std::int64_t kMostNewtonSchulzSteps = 99;
 
 }  // namespace intaglio

@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/text.h"
 #include "model/values.h"
+#include "train/criterion.h"
 
 namespace intaglio {
 namespace {
@@ -37,8 +38,9 @@ bool combines_scales(const Blueprint& blueprint, const Blueprint::Operation& ope
 
 std::vector<Usage> usage_of_tensors(const Blueprint& blueprint, const Loss& loss) {
   std::vector<Usage> usages(blueprint.tensors().size());
-  usages[blueprint.at(loss.prediction)] = {true, true};
-  if (const int target = blueprint.find(loss.target); target != Blueprint::kAbsent) usages[target].reaches_loss = true;
+  const LossInputs inputs = inputs_of(loss, blueprint);
+  for (const std::string& name : inputs.predictions) usages[blueprint.at(name)] = {true, true};
+  for (const std::string& name : inputs.targets) usages[blueprint.at(name)].reaches_loss = true;
   for (const Blueprint::Operation& operation : blueprint.operations() | std::views::reverse) {
     Usage passed;
     for (const int output : operation.outputs) {

@@ -14,17 +14,17 @@ HWY_BEFORE_NAMESPACE();
 namespace intaglio::cpu::HWY_NAMESPACE {
 namespace {
 
-void sgd(const float* const* in, float* const* out, const float* scalars, std::int64_t begin, std::int64_t end) {
-  using enum update::Sgd::Scalar;
-  std::array<Vector, kScalars> s;
-  for (std::size_t i = 0; i < s.size(); ++i) s[i] = splat(scalars[i]);
+void sgd(const float* const* in, float* const* out, const float* numbers, std::int64_t begin, std::int64_t end) {
+  using enum update::Sgd::Number;
+  std::array<Vector, kNumbers> s;
+  for (std::size_t i = 0; i < s.size(); ++i) s[i] = splat(numbers[i]);
   // Without momentum the velocity stays as it is, and need not be touched.
   const bool has_velocity =
-      scalars[kMomentum] != 1 || scalars[kIntake] != 0 || scalars[kVelocityShare] != 0 || in[2] != out[1];
+      numbers[kMomentum] != 1 || numbers[kIntake] != 0 || numbers[kVelocityShare] != 0 || in[2] != out[1];
   for (std::int64_t i = begin; i < end; i += kLanes) {
     const std::int64_t count = end - i;
     const Vector weight = load_first(in[0] + i, count);
-    const Vector g = hn::MulAdd(s[kDecay], weight, load_first(in[1] + i, count));
+    const Vector g = hn::MulAdd(s[kDecay], weight, hn::Mul(s[kScale], load_first(in[1] + i, count)));
     Vector step = hn::Mul(s[kGradientShare], g);
     if (has_velocity) {
       const Vector velocity = hn::MulAdd(s[kMomentum], load_first(in[2] + i, count), hn::Mul(s[kIntake], g));
@@ -35,15 +35,15 @@ void sgd(const float* const* in, float* const* out, const float* scalars, std::i
   }
 }
 
-void adam(const float* const* in, float* const* out, const float* scalars, std::int64_t begin, std::int64_t end) {
-  using enum update::Adam::Scalar;
-  std::array<Vector, kScalars> s;
-  for (std::size_t i = 0; i < s.size(); ++i) s[i] = splat(scalars[i]);
+void adam(const float* const* in, float* const* out, const float* numbers, std::int64_t begin, std::int64_t end) {
+  using enum update::Adam::Number;
+  std::array<Vector, kNumbers> s;
+  for (std::size_t i = 0; i < s.size(); ++i) s[i] = splat(numbers[i]);
   for (std::int64_t i = begin; i < end; i += kLanes) {
     const std::int64_t count = end - i;
     for (int tensor = 0; tensor < 4; ++tensor) __builtin_prefetch(in[tensor] + i + (kAhead / 4));
     const Vector weight = load_first(in[0] + i, count);
-    const Vector g = load_first(in[1] + i, count);
+    const Vector g = hn::MulAdd(s[kDecay], weight, hn::Mul(s[kScale], load_first(in[1] + i, count)));
     const Vector old_mean = load_first(in[2] + i, count);
     const Vector m = hn::MulAdd(s[kMeanIntake], hn::Sub(g, old_mean), old_mean);
     const Vector v = hn::MulAdd(s[kSquareKeep], load_first(in[3] + i, count), hn::Mul(s[kSquareIntake], hn::Mul(g, g)));
@@ -89,13 +89,19 @@ Kernel compile_update(const Step& step, const Machine& machine) {
     const std::size_t tensors = outputs.size() + 1;
     std::array<const float*, update::Adam::kMoments + 2> in{};
     std::array<float*, update::Adam::kMoments + 1> out{};
-    std::array<float, update::Adam::kScalars> scalars{};
     for (std::size_t i = 0; i < tensors; ++i) in[i] = frame.at<float>(inputs[i]);
     for (std::size_t i = 0; i < outputs.size(); ++i) out[i] = frame.at<float>(outputs[i]);
-    for (std::size_t i = tensors; i < inputs.size(); ++i) scalars[i - tensors] = *frame.at<float>(inputs[i]);
+    const float* numbers = frame.at<float>(inputs.back());
+    static_assert(int{update::Sgd::kTaken} == update::Adam::kTaken);
+    if (numbers[update::Adam::kTaken] == 0) {
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        if (const float* old = in[i == 0 ? 0 : i + 1]; old != out[i]) std::copy_n(old, count, out[i]);
+      }
+      return;
+    }
     for_stretches(frame.pool, count, kGrain, [&](std::int64_t begin, std::int64_t end) {
       [[maybe_unused]] const FlushSubnormals flush;
-      run(in.data(), out.data(), scalars.data(), begin, end);
+      run(in.data(), out.data(), numbers, begin, end);
     });
   }};
 }
