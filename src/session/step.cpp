@@ -16,17 +16,18 @@ Trainer::Job Trainer::next_job() const {
 void Trainer::prepare(Job job) {
   if (job == Job::Measure) return;
   if (job != Job::Step) accumulator.reserve();
-  auto setting = settings_.begin();
-  for (const auto& [name, value] : options.optimizer.settings()) {
-    setting++->values<double>()[0] = name == "lr" ? value * lr_factor : value;
-  }
+  updater_->write_settings(lr_factor);
 }
 
 template <class Use>
 auto Trainer::with_request(Job job, Rows rows, const Names& anchors, const Use& use) {
   prepare(job);
   const auto trace = [&](Trace& traced) { trace_job(traced, job, rows, anchors); };
-  return use(Request{static_cast<int>(job), rows.real, anchors, std::cref(trace), options.loss.target});
+  return use(Request{.kind = static_cast<int>(job),
+                     .rows = rows.real,
+                     .names = anchors,
+                     .trace = std::cref(trace),
+                     .extra_feeds = loss_inputs.feeds});
 }
 
 std::vector<Tensor> Trainer::run(Job job, const TensorMap& feeds, Rows rows, const Names& anchors) {

@@ -5,7 +5,6 @@
 #include "base/layout.h"
 #include "base/text.h"
 #include "session/trainer.h"
-#include "train/optimizers.h"
 
 namespace intaglio {
 namespace {
@@ -22,7 +21,7 @@ Value forward_anchor(const std::string& anchor, Importer& importer, const Object
     return part ? part : scalar_like(objective.loss, static_cast<double>(fallback));
   };
   if (anchor == kCountAnchor) return or_else(objective.count, rows.real);
-  if (anchor == kJudgedAnchor) return or_else(objective.correct ? objective.count : Value(), -1);
+  if (anchor == kJudgedAnchor) return or_else(objective.judged, -1);
   if (anchor == kCorrectAnchor) return or_else(objective.correct, -1);
   return importer.value(anchor);
 }
@@ -59,33 +58,18 @@ void Trainer::trace_job(Trace& trace, Job job, Rows rows, const Names& anchors) 
   trace_update(trace, {.values = sums, .are_taken = batch.are_taken ? batch.are_taken & is_due : is_due});
 }
 
-Objective Trainer::trace_loss(Trace& trace, Importer& importer, Rows rows) const {
-  const Loss& loss = options.loss;
-  Value prediction = importer.value(loss.prediction);
-  if (loss.target.empty()) return build_loss(loss, prediction, {});
-  Value target = engine.blueprint().find(loss.target) == Blueprint::kAbsent ? trace.feed(loss.target)
-                                                                            : detach(importer.value(loss.target));
-  if (const std::int64_t fed = rows.fed; rows.real < fed) {
-    // Rows that only fill up the batch do not count.
-    const Value keys = prediction.dtype() == DType::Maps ? items(prediction)[0] : Value();
-    if (keys) prediction = items(prediction)[1];
-    for (Value* value : {&prediction, &target}) {
-      if (value->rank() == 0 || value->shape()[0] != fed) {
-        fail<InputError>(
-            "the model needs batches of {}, and a short one cannot be filled up because the loss judges {}, whose "
-            "first axis is not the batch",
-            fed, value->shape());
-      }
-      *value = slice_axis(*value, 0, 0, rows.real);
-    }
-    if (keys) prediction = maps(keys, prediction);
-  }
-  return build_loss(loss, prediction, target);
+Objective Trainer::trace_objective(Trace& trace, Importer& importer, Rows rows) {
+  return trace_loss(options.loss, {.blueprint = engine.blueprint(),
+                                   .importer = importer,
+                                   .feed = [&](const std::string& name) { return trace.feed(name); },
+                                   .rows = rows.real,
+                                   .fed_rows = rows.fed,
+                                   .notice = [this](const std::string& message) { notice(message); }});
 }
 
 void Trainer::trace_measure(Trace& trace, Rows rows, const Names& anchors) {
   Importer importer = trace.importer(Mode::Inference);
-  const Objective objective = trace_loss(trace, importer, rows);
+  const Objective objective = trace_objective(trace, importer, rows);
   trace.graph.outputs.push_back({"loss", objective.loss});
   for (const std::string& anchor : anchors) {
     trace.graph.outputs.push_back({anchor, forward_anchor(anchor, importer, objective, rows)});
@@ -100,7 +84,7 @@ Gradients Trainer::trace_backward(Trace& trace, Rows rows, const Names& anchors)
   if (options.stochastic_rounding) round_weights(trace);
   const Mode mode = !options.training_mode ? Mode::AsInFile : *options.training_mode ? Mode::Training : Mode::Inference;
   Importer importer = trace.importer(mode, {wrt.begin(), wrt.end()});
-  const Objective objective = trace_loss(trace, importer, rows);
+  const Objective objective = trace_objective(trace, importer, rows);
   const Value loss = objective.loss;
   const Value scale = automatic_scale_ ? LossScale::trace_value(state_of(trace))
                                        : trace.graph.full({DType::Float64, {}}, options.loss_scale.value_or(1));
@@ -167,30 +151,7 @@ Value Trainer::guard(Trace& trace, Value loss, Gradients& gradients) const {
 
 void Trainer::trace_update(Trace& trace, Gradients gradients) const {
   gradients = clipped(std::move(gradients), options.clip_value, options.clip_norm);
-  const auto optimizer_state = [](std::string_view name, std::string_view weight = "") {
-    return text("ai.intaglio/optimizer/{}/{}", name, weight);
-  };
-  const auto update = [&](const std::string& name, Value next) {
-    trace.graph.updates.push_back(
-        {name, gradients.are_taken ? select(gradients.are_taken, next, trace.state(name)) : next});
-  };
-  const UpdateRule& rule = rule_of(options.optimizer);
-  OptimizerScalars in{[&](const std::string& name) { return trace.state(optimizer_state(name)); },
-                      trace.state(optimizer_state("counter"))};
-  std::map<DType, Values> scalars{{DType::Float64, rule.scalars(in)}};
-  for (const Value scalar : scalars[DType::Float64]) scalars[DType::Float32].push_back(cast(scalar, DType::Float32));
-  update(optimizer_state("counter"), in.counter);
-
-  for (std::size_t i = 0; i < choice.trainable.size(); ++i) {
-    Names names{choice.trainable[i]};
-    const Value weight = trace.state(names[0]);
-    Values operands{weight, scaled(gradients, i)};
-    for (const std::string& moment : rule.moments) {
-      operands.push_back(trace.state(names.emplace_back(optimizer_state(moment, choice.trainable[i]))));
-    }
-    std::ranges::copy(scalars[weight.dtype()], std::back_inserter(operands));
-    for (const Value next : trace.graph.add(*rule.update, operands).results()) update(names[next.index()], next);
-  }
+  std::ranges::move(updater_->trace(state_of(trace), gradients), std::back_inserter(trace.graph.updates));
 }
 
 }  // namespace intaglio

@@ -6,14 +6,9 @@
 #include "model/expand.h"
 #include "model/values.h"
 #include "train/edits.h"
-#include "train/optimizers.h"
 
 namespace intaglio {
 namespace {
-
-std::string optimizer_state(std::string_view name, std::string_view weight = "") {
-  return text("{}/optimizer/{}/{}", proto::kOwnDomain, name, weight);
-}
 
 bool has_modes(const Blueprint& blueprint) {
   return std::ranges::any_of(blueprint.operations(), [](const Blueprint::Operation& each) {
@@ -41,8 +36,7 @@ Model untied_model(const Model& model, bool wanted, Untied& untied) {
 Trainer::Trainer(const Model& model, TrainingOptions given)
     : options(std::move(given)), engine(untied_model(model, options.untie, untied), options.session()) {
   check_gradient_options(options);
-  if (options.loss.prediction.empty()) fail<OptionError>("training needs a loss");
-  located([] { return "loss"; }, [&] { engine.blueprint().at(options.loss.prediction); });
+  loss_inputs = inputs_of(options.loss, engine.blueprint());
   std::erase(options.anchors, "loss");
   for (const std::string& anchor : options.anchors) located([] { return "anchors"; }, [&] { check_anchor(anchor); });
   choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied);
@@ -59,15 +53,7 @@ void Trainer::create_state() {
       engine.state[name] = is_narrow_float(initial.dtype()) ? initial.cast(DType::Float32) : initial;
     }
   }
-  for (const std::string& moment : rule_of(options.optimizer).moments) {
-    for (const std::string& name : choice.trainable) {
-      engine.state[optimizer_state(moment, name)] = Tensor::zeros(engine.state[name].type());
-    }
-  }
-  engine.state[optimizer_state("counter")] = Tensor::scalar(0.0);
-  for (const auto& [name, value] : options.optimizer.settings()) {
-    settings_.push_back(engine.state[optimizer_state(name)] = Tensor::scalar(value));
-  }
+  updater_.emplace(options.optimizer, choice.trainable, engine.state, matches_glob);
 }
 
 void Trainer::set_up_precision() {
@@ -108,7 +94,8 @@ void Trainer::give_first_notices() {
 TensorMap Trainer::lasting_state() const {
   TensorMap state = engine.state;
   std::erase_if(state, [&](const auto& entry) {
-    return accumulator.count() == 0 && entry.first.starts_with(Accumulator::kGradientState);
+    const std::string& name = entry.first;
+    return Updater::is_setting(name) || (accumulator.count() == 0 && name.starts_with(Accumulator::kGradientState));
   });
   return state;
 }

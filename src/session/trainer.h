@@ -3,8 +3,8 @@
 #include "intaglio/training.h"
 #include "session/accumulator.h"
 #include "session/engine.h"
+#include "train/criterion.h"
 #include "train/loss_scale.h"
-#include "train/losses.h"
 #include "train/weights.h"
 
 namespace intaglio {
@@ -58,6 +58,7 @@ class Trainer {
   TrainingOptions options;
   Untied untied;
   Engine engine;
+  LossInputs loss_inputs;
   WeightChoice choice;
   Accumulator accumulator{engine.state, choice.trainable, options.accumulate_reduction == "mean"};
   /// The batches that have been taken, whether they ended in an update or not.
@@ -93,7 +94,7 @@ class Trainer {
   /// The tensor whose gradient an anchor names, or nothing.
   std::optional<std::string> differentiated_by(const std::string& anchor) const;
   void trace_job(Trace& trace, Job job, Rows rows, const Names& anchors);
-  Objective trace_loss(Trace& trace, Importer& importer, Rows rows) const;
+  Objective trace_objective(Trace& trace, Importer& importer, Rows rows);
   void trace_measure(Trace& trace, Rows rows, const Names& anchors);
   Gradients trace_backward(Trace& trace, Rows rows, const Names& anchors);
   void round_weights(Trace& trace) const;
@@ -101,8 +102,7 @@ class Trainer {
   void trace_update(Trace& trace, Gradients gradients) const;
 
   std::optional<LossScale> automatic_scale_;
-  /// The state that holds the optimizer's numbers, in their order.
-  std::vector<Tensor> settings_;
+  std::optional<Updater> updater_;
 };
 
 }  // namespace intaglio

@@ -1,15 +1,12 @@
 // What happens to gradients between the backward pass and the optimizer, as graph code.
 #pragma once
 
-#include "intaglio/extend/ops.h"
 #include "intaglio/training.h"
+#include "train/updater.h"
 
 namespace intaglio {
 
-struct Gradients {
-  Values values;
-  Value scale, are_taken;
-};
+using Gradients = Updater::Gradients;
 
 /// Refuses a value out of range for accumulation, clipping or loss scaling.
 void check_gradient_options(const TrainingOptions& options);

@@ -30,13 +30,5 @@ struct LossOperands {
 
 /// For any kind but Custom and Sum. It leaves out the factor.
 Objective build_loss(const Loss& loss, LossOperands operands);
-inline Objective build_loss(const Loss& loss, Value prediction, Value target) {
-  const bool is_maps = prediction.dtype() == DType::Maps;
-  return build_loss(loss, {is_maps ? items(prediction)[1] : prediction,
-                           target,
-                           {},
-                           is_maps ? items(prediction)[0] : Value(),
-                           [](const std::string&) {}});
-}
 
 }  // namespace intaglio

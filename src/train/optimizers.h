@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "intaglio/optim.h"
-#include "train/uniform_rules.h"
 
 namespace intaglio {
 

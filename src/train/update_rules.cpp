@@ -143,29 +143,6 @@ Value muon(Update& u) {
 
 }  // namespace
 
-const UpdateRule& rule_of(const Optimizer& optimizer) {
-  static constexpr auto row = [](OptimizerScalars& in, const Names& names, Values (*numbers)(Columns&)) {
-    Columns columns;
-    for (const std::string& name : names) columns.settings[name] = reshape(in.setting(name), {1, 1});
-    columns.scale = columns.taken = full_like(columns["lr"], 1);
-    columns.counts = columns.taken > 0;
-    columns.step = reshape(in.counter + 1, {1, 1});
-    const Value result = concat(numbers(columns), 1);
-    in.counter = in.counter + reshape(cast(columns.counts, DType::Float64), {});
-    return Values{result};
-  };
-  static const UpdateRule plain{&op::SgdUpdate, {"velocity"}, [](OptimizerScalars& in) {
-                                  return row(in, {"lr", "momentum", "dampening", "weight_decay", "nesterov"},
-                                             sgd_numbers);
-                                }};
-  static const UpdateRule adaptive{&op::AdamUpdate, {"mean", "square"}, [](OptimizerScalars& in) {
-                                     return row(in, {"lr", "beta1", "beta2", "weight_decay", "eps"}, adam_numbers);
-                                   }};
-  if (optimizer.name() != "SGD" && optimizer.name() != "AdamW")
-    fail<OptionError>("training needs an optimizer, such as SGD or AdamW");
-  return optimizer.name() == "SGD" ? plain : adaptive;
-}
-
 UpdateFormula formula_of(const Optimizer& optimizer) {
   static const std::map<std::string, UpdateFormula> rules{
       {"SGD", sgd},           {"Adam", adam},       {"AdamW", adam}, {"Adamax", adamax}, {"Adagrad", adagrad},
