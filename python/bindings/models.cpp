@@ -52,6 +52,8 @@ void bind_models(nb::module_& module) {
       .def("inputs", &Model::inputs)
       .def("outputs", &Model::outputs)
       .def("weights", [](const Model& self) { return to_arrays(self.weights()); })
+      .def("metadata", &Model::metadata)
+      .def("with_metadata", &Model::with_metadata)
       .def("save", &Model::save, nb::call_guard<nb::gil_scoped_release>())
       .def("to_bytes", [](const Model& self) {
         const std::string bytes = self.to_bytes();

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from intaglio import _core
-from intaglio._arguments import ArgumentError, checked, named_arrays
+from intaglio._arguments import ArgumentError, checked, named_arrays, string
 from intaglio._arrays import Array, Container, dtype_named
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -76,6 +76,16 @@ class Model:
     @property
     def outputs(self) -> list[ValueInfo]:
         return value_infos(self._native.outputs())
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of the file's `metadata_props`."""
+        return self._native.metadata()
+
+    @checked
+    def with_metadata(self, entries: Mapping[str, str]) -> "Model":
+        """This model with the entries added or replaced. An empty value removes its key."""
+        return Model(self._native.with_metadata({string("a key", k): string(k, v) for k, v in dict(entries).items()}))
 
     def weights(self) -> dict[str, Array]:
         """Copies of the initializers."""

@@ -19,6 +19,8 @@ constexpr std::uint64_t kEndSize = 22;
 constexpr std::uint64_t kSeeZip64 = 0xFFFFFFFF;
 constexpr std::uint64_t kZip64Version = 45;
 constexpr std::uint64_t kMostInflated = std::uint64_t{64} << 30;
+/// The checksum of a larger member, which is mapped, would take a pass over the disk before any work starts.
+constexpr std::uint64_t kMostChecked = std::uint64_t{1} << 30;
 
 const Bytef* zlib_bytes(std::string_view bytes) { return reinterpret_cast<const Bytef*>(bytes.data()); }
 std::uint64_t checksum(std::string_view bytes) { return crc32_z(0, zlib_bytes(bytes), bytes.size()); }
@@ -64,7 +66,9 @@ void append_fields(std::string& content, std::initializer_list<std::pair<std::ui
 bool is_gzip(std::string_view content) { return content.starts_with("\x1F\x8B"); }
 Bytes gunzip(std::string_view content) { return inflated(content, 16 + MAX_WBITS, kMostInflated); }
 
-bool is_zip(std::string_view content) { return content.starts_with("PK"); }
+bool is_zip(std::string_view content) {
+  return content.starts_with(kMemberMagic) || content.starts_with(kEndMagic) || content.starts_with(kEnd64Magic);
+}
 
 std::map<std::string, Bytes> unzip(const Bytes& content) {
   const std::string_view zip = content.view;
@@ -87,7 +91,8 @@ std::map<std::string, Bytes> unzip(const Bytes& content) {
     const std::uint64_t method = field(entry + 10, 2);
     if (method != 0 && method != Z_DEFLATED) fail<FileError>("{} is compressed by an unknown method", quote(name));
     Bytes member = method == 0 ? content.part(packed) : inflated(packed, -MAX_WBITS, std::min(size, kMostInflated));
-    if (checksum(member.view) != field(entry + 16, 4)) fail<FileError>("{} is damaged", quote(name));
+    const bool is_checked = method != 0 || size <= kMostChecked;
+    if (is_checked && checksum(member.view) != field(entry + 16, 4)) fail<FileError>("{} is damaged", quote(name));
     members[std::string(name)] = std::move(member);
     entry += 46 + name.size() + extra.size() + field(entry + 32, 2);
   }

@@ -4,17 +4,16 @@
 #include <map>
 #include <string>
 
-#include "base/file.h"
-#include "intaglio/tensor.h"
+#include "data/stored.h"
 
 namespace intaglio {
 
 bool is_npy(std::string_view content);
-Tensor parse_npy(const Bytes& content);
+StoredArray parse_npy(const Bytes& content);
 std::string to_npy(const Tensor& array);
 
 bool is_idx(std::string_view content);
-Tensor parse_idx(const Bytes& content);
+StoredArray parse_idx(const Bytes& content);
 
 bool is_gzip(std::string_view content);
 Bytes gunzip(std::string_view content);

@@ -166,27 +166,35 @@ std::optional<Tensor> decode_jpeg(std::span<const stbi_uc> bytes) {
   return jpeg::to_rgb({plane(0), plane(1), plane(2)}, source.img_y, source.img_x);
 }
 
+bool is_pnm(std::string_view content) {
+  return content.size() > 2 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6';
+}
+
 }  // namespace
 
-std::optional<Tensor> decode_image(std::string_view content) {
+bool has_image_header(std::string_view content) {
   refuse_other_formats(content);
-  if (content.size() > 2 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6') {
-    return PnmReader(content).read();
-  }
+  if (is_pnm(content)) return true;
   if (content.size() > INT_MAX) {
     fail<InputError>("the image has {} bytes, which is past the limit of 2 GB", content.size());
   }
   const auto* bytes = reinterpret_cast<const stbi_uc*>(content.data());
-  const auto size = static_cast<int>(content.size());
   int width = 0;
   int height = 0;
-  const bool is_jpeg = content.starts_with('\xFF');
-  if (size == 0 || (is_jpeg && has_oversized_table({bytes, content.size()}))) return std::nullopt;
-  if (stbi_info_from_memory(bytes, size, &width, &height, nullptr) == 0) return std::nullopt;
+  if (content.empty() || (content.starts_with('\xFF') && has_oversized_table({bytes, content.size()}))) return false;
+  if (stbi_info_from_memory(bytes, static_cast<int>(content.size()), &width, &height, nullptr) == 0) return false;
   check_size(std::abs(std::int64_t{height}), std::abs(std::int64_t{width}));  // a BMP's height has a sign
-  if (is_jpeg) return decode_jpeg({bytes, content.size()});
-  if (content.starts_with("BM") && is_truncated_bmp(content, height, width)) return std::nullopt;
-  stbi_uc* pixels = stbi_load_from_memory(bytes, size, &width, &height, nullptr, 3);
+  return !content.starts_with("BM") || !is_truncated_bmp(content, height, width);
+}
+
+std::optional<Tensor> decode_image(std::string_view content) {
+  if (!has_image_header(content)) return std::nullopt;
+  if (is_pnm(content)) return PnmReader(content).read();
+  const auto* bytes = reinterpret_cast<const stbi_uc*>(content.data());
+  if (content.starts_with('\xFF')) return decode_jpeg({bytes, content.size()});
+  int width = 0;
+  int height = 0;
+  stbi_uc* pixels = stbi_load_from_memory(bytes, static_cast<int>(content.size()), &width, &height, nullptr, 3);
   return adopted(pixels, height, width);
 }
 

@@ -2,7 +2,6 @@
 #include <array>
 #include <charconv>
 
-#include "base/layout.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/formats.h"
@@ -47,18 +46,11 @@ Shape parse_shape(std::string_view tuple) {
   return shape;
 }
 
-Tensor from_column_major(const Tensor& stored) {
-  Layout layout = Layout::dense({stored.shape().rbegin(), stored.shape().rend()});
-  std::ranges::reverse(layout.shape);
-  std::ranges::reverse(layout.strides);
-  return copy_of(stored, layout);
-}
-
 }  // namespace
 
 bool is_npy(std::string_view content) { return content.starts_with(kMagic); }
 
-Tensor parse_npy(const Bytes& content) {
+StoredArray parse_npy(const Bytes& content) {
   if (!is_npy(content.view)) fail<FileError>("it is not a NumPy array");
   const std::size_t length_size = little_endian_at(content.view, kMagic.size(), 1) == 1 ? 2 : 4;
   const std::size_t header_start = kMagic.size() + 2 + length_size;
@@ -70,10 +62,10 @@ Tensor parse_npy(const Bytes& content) {
   const auto* code = std::ranges::find(kCodes, descriptor.substr(descriptor.empty() ? 0 : 1), &Code::text);
   if (code == kCodes.end()) fail<FileError>("the array's type {} is not a plain number", quote(descriptor));
 
-  const Tensor array =
-      parse_elements({code->dtype, parse_shape(value_of(header, "shape"))},
-                     content.part(content.view.substr(header_start + header.size())), descriptor.starts_with('>'));
-  return value_of(header, "fortran_order").starts_with("True") ? from_column_major(array) : array;
+  return {{code->dtype, parse_shape(value_of(header, "shape"))},
+          content.part(content.view.substr(header_start + header.size())),
+          descriptor.starts_with('>'),
+          value_of(header, "fortran_order").starts_with("True")};
 }
 
 std::string to_npy(const Tensor& array) {
