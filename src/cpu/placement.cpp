@@ -1,4 +1,5 @@
 // pad, concat and overlap_add, as regions that write through strides.
+#include "base/memory.h"
 #include "cpu/kernel.h"
 #include "ir/op.h"
 
@@ -48,6 +49,29 @@ std::vector<Step> concat_steps(const Step& step) {
   return steps;
 }
 
+/// A concat in which each part gives a long run to each of many rows. The threads then share out the rows once, as the
+/// kernels before and after it do.
+std::optional<Kernel> concat_by_rows(const Step& step) {
+  constexpr std::int64_t kShortestRunBytes = 128;
+  const Type& type = step.node->type();
+  const std::int64_t rows = element_count(between(type.shape, 0, step.node->attributes.integer("axis")));
+  std::vector<std::pair<Address, std::int64_t>> runs;
+  for (const Access& part : step.inputs) {
+    const auto bytes = static_cast<std::int64_t>(element_count(part.layout.shape) * size_of(type.dtype)) / rows;
+    if (!part.layout.is_dense() || bytes < kShortestRunBytes || rows < 8) return {};
+    runs.emplace_back(part, bytes);
+  }
+  return Kernel{[runs, rows, whole = Address(step.outputs[0]), row_bytes = static_cast<std::int64_t>(type.bytes()) / rows](
+                    const Frame& frame) {
+    for_stretches(frame.pool, rows, ceil_div(2 * kGrain, row_bytes), [&](std::int64_t begin, std::int64_t end) {
+      std::byte* next = frame.at(whole) + (begin * row_bytes);
+      for (std::int64_t row = begin; row < end; ++row) {
+        for (const auto& [part, bytes] : runs) next = std::copy_n(frame.at(part) + (row * bytes), bytes, next);
+      }
+    });
+  }};
+}
+
 /// Taps that are less than a stride apart never meet, so each such block of taps is added in one pass.
 std::vector<Step> overlap_add_steps(const Step& step) {
   const Window window = Window::from(step.node->attributes);
@@ -84,6 +108,7 @@ std::vector<Step> overlap_add_steps(const Step& step) {
 
 Kernel compile_placement(const Step& step, const Machine& machine) {
   const Node& node = *step.node;
+  if (std::optional<Kernel> kernel = node.is(op::Concat) ? concat_by_rows(step) : std::nullopt) return *kernel;
   std::vector<Kernel> parts;
   std::size_t scratch_bytes = 0;
   for (const Step& part : node.is(op::Pad)      ? pad_steps(step)

@@ -5,6 +5,25 @@
 namespace intaglio {
 namespace {
 
+Value stored_as(Value x) {
+  while (x.is(op::Reshape) || x.is(op::Barrier)) x = x.node()[0];
+  return x;
+}
+
+/// For each result that is wanted, an operand or an earlier result that stacks the same elements, if there is one.
+Values twin_stacks(const Node& node, const LoopParts& loop, const std::vector<bool>& wanted) {
+  Values twins(wanted.size());
+  Values stacks(loop.body.value_count());
+  for (std::size_t i = loop.carried; i < wanted.size() && node.is(op::Loop); ++i) {
+    if (!wanted[i]) continue;
+    const Value slice = stored_as(loop.body.outputs[i].value);
+    const bool is_given = slice.is(op::Input) && loop.is_stacked(LoopParts::operand_of(slice.node()));
+    twins[i] = is_given && !loop.is_counted(node) ? node[LoopParts::operand_of(slice.node())] : stacks[slice.id()];
+    if (!twins[i]) stacks[slice.id()] = node.result(static_cast<int>(i));
+  }
+  return twins;
+}
+
 Replacement prune_loop(const Site& at) {
   const Node& node = at.node;
   if (!node.is(op::Loop) && !node.is(op::CountTrips)) return {};
@@ -12,6 +31,8 @@ Replacement prune_loop(const Site& at) {
   std::vector<bool> wanted(loop.body.outputs.size());
   if (node.is(op::CountTrips)) wanted.back() = true;
   for (const Value result : node.is(op::Loop) ? node.results() : Values()) wanted[result.index()] = at.uses(result) > 0;
+  const Values twins = twin_stacks(node, loop, wanted);
+  for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = wanted[i] && !twins[i];
   std::vector<bool> needed = loop.close_over(wanted, node.inputs.size());
   needed.back() = true;
   if (!contains(wanted, false) && !contains(needed, false)) return {};
@@ -44,7 +65,10 @@ Replacement prune_loop(const Site& at) {
 
   Values results;
   for (int i = 0, next = 0; i < std::ssize(wanted); ++i) {
-    results.push_back(wanted[i] ? pruned.result(next++) : node.graph->full(node.types[i], 0));
+    const Value twin = twins[i] && &twins[i].node() == &node ? results[twins[i].index()] : twins[i];
+    results.push_back(wanted[i] ? pruned.result(next++)
+                      : twin    ? reshape(twin, node.types[i].shape)
+                                : node.graph->full(node.types[i], 0));
   }
   return results;
 }

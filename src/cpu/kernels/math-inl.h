@@ -129,6 +129,30 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(hn::IfThenElse(hn::Gt(x, splat(0)), splat(1), small), hn::Add(small, splat(1)));
 }
 
+/// sin(x + kQuarters * pi / 2).
+template <int kQuarters>
+HWY_INLINE Vector turned_sine(Vector x) {
+  const Vector rounder = splat(0x1.8p23F);
+  const Vector shifted = hn::MulAdd(x, splat(0.636619772F), rounder);
+  const Vector whole = hn::Sub(shifted, rounder);
+  // pi / 2 in four parts. The first three have nine bits each, so their products with up to 2^15 are exact.
+  Vector r = x;
+  for (const float part : {0x1.92p+0F, 0x1.fbp-12F, 0x1.51p-22F, 0x1.0b4612p-34F}) r = hn::NegMulAdd(whole, splat(part), r);
+  const Vector z = hn::Mul(r, r);
+  const Vector sine = hn::Mul(r, polynomial(z, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F));
+  const Vector cosine = polynomial(z, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const IntegerVector quarter = hn::Add(hn::BitCast(Integers(), shifted), hn::Set(Integers(), kQuarters));
+  const auto is_odd = hn::RebindMask(Floats(), hn::TestBit(quarter, hn::Set(Integers(), 1)));
+  const Vector sign = hn::BitCast(Floats(), hn::ShiftLeft<31>(hn::ShiftRight<1>(quarter)));
+  const Vector near = hn::Xor(hn::IfThenElse(is_odd, cosine, sine), sign);
+  const auto is_far = hn::Gt(hn::Abs(x), splat(50'000));
+  if (hn::AllFalse(Floats(), is_far)) return near;
+  std::array<float, kLanes> lanes;
+  store(x, lanes.data());
+  for (float& lane : lanes) lane = kQuarters == 0 ? __builtin_sinf(lane) : __builtin_cosf(lane);
+  return hn::IfThenElse(is_far, load(lanes.data()), near);
+}
+
 /// The polynomials are fits of erf(x) / x below 1, and of log(1 - erf(x)) from 1 to 4.
 HWY_INLINE Vector erf(Vector x) {
   const Vector size = at_most(hn::Abs(x), 4);

@@ -97,6 +97,8 @@ TileFunction elementwise(const Op& op) {
       {&op::Tanh, map<unary<math::tanh>>},
       {&op::Sigmoid, map<unary<math::sigmoid>>},
       {&op::Erf, map<unary<math::erf>>},
+      {&op::Sin, map<unary<math::turned_sine<0>>>},
+      {&op::Cos, map<unary<math::turned_sine<1>>>},
       {&op::Add, map<binary<add>>},
       {&op::Sub, map<binary<subtract>>},
       {&op::Mul, map<binary<multiply>>},
