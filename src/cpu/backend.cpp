@@ -60,6 +60,8 @@ bool first_over_first(std::size_t input, std::size_t output) { return input == 0
 /// The gradient stands between the weight and its moments.
 bool each_over_its_own(std::size_t input, std::size_t output) { return input == (output == 0 ? 0 : output + 1); }
 
+bool over_own_state(std::size_t input, std::size_t output) { return input == output + 4; }
+
 struct KernelKind {
   const Op* op;
   Kernel (*compile)(const Step&, const Machine&);
@@ -93,6 +95,7 @@ constexpr std::array kKernelKinds{
     KernelKind{&op::SoftmaxGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},
     KernelKind{&op::Normalize, compile_rows, has_plain_rows, dense_rows, first_over_first},
     KernelKind{&op::RowNormGradient, compile_rows, has_plain_rows, dense_rows, over_first_two},
+    KernelKind{&op::FusedUpdate, compile_fused_update, is_float32, strided_factors, over_own_state},
     KernelKind{.op = &op::Pad, .compile = compile_placement, .takes_strides = any_strides},
     KernelKind{.op = &op::Concat, .compile = compile_placement, .takes_strides = any_strides},
     KernelKind{.op = &op::OverlapAdd, .compile = compile_placement, .takes_strides = any_strides},

@@ -86,9 +86,10 @@ Kernel compile_random(const Step& step, const Machine& machine);
 /// For max_pool and its gradient.
 Kernel compile_pooling(const Step& step, const Machine& machine);
 Kernel compile_update(const Step& step, const Machine& machine);
-/// For softmax and normalize along the last axis, and their gradients.
+Kernel compile_fused_update(const Step& step, const Machine& machine);
+/// For softmax, the normalisations and cross-entropy along the last axis, and their gradients.
 Kernel compile_rows(const Step& step, const Machine& machine);
-/// For gelu and its gradient.
+/// For both forms of gelu, and their gradients.
 Kernel compile_gelu(const Step& step, const Machine& machine);
 /// For loop and count_trips.
 Kernel compile_loop(const Step& step, const Machine& machine);

@@ -61,8 +61,8 @@ std::optional<Kernel> concat_by_rows(const Step& step) {
     if (!part.layout.is_dense() || bytes < kShortestRunBytes || rows < 8) return {};
     runs.emplace_back(part, bytes);
   }
-  return Kernel{[runs, rows, whole = Address(step.outputs[0]), row_bytes = static_cast<std::int64_t>(type.bytes()) / rows](
-                    const Frame& frame) {
+  return Kernel{[runs, rows, whole = Address(step.outputs[0]),
+                 row_bytes = static_cast<std::int64_t>(type.bytes()) / rows](const Frame& frame) {
     for_stretches(frame.pool, rows, ceil_div(2 * kGrain, row_bytes), [&](std::int64_t begin, std::int64_t end) {
       std::byte* next = frame.at(whole) + (begin * row_bytes);
       for (std::int64_t row = begin; row < end; ++row) {

@@ -6,6 +6,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/prepared.h"
 #include "cpu/product_shape.h"
+#include "cpu/unstored_product.h"
 
 namespace intaglio::cpu {
 namespace {
@@ -16,6 +17,8 @@ constexpr std::int64_t kBlockColumns = 256;
 /// A multiple of every tile's height.
 constexpr std::int64_t kBlockRows = 48;
 constexpr std::int64_t kMostTaskRows = 2048;
+/// Of a task whose result stays in the second-level cache.
+constexpr std::int64_t kMostUnstoredRows = 192;
 constexpr std::int64_t kLeastTaskWork = 1 << 17;
 constexpr std::int64_t kTasksForEachThread = 4;
 
@@ -94,11 +97,12 @@ enum class Packing : std::uint8_t {
 
 class FloatProduct {
  public:
-  FloatProduct(const Step& step, const ProductShape& shape, const Machine& machine)
+  FloatProduct(const Step& step, const ProductShape& shape, const Machine& machine, bool is_stored = true)
       : packer_{shape,
                 &product_kernels(machine.target),
                 {shape.depth.size(), ceil_div(shape.depth.size(), kBlockDepth), 16}},
-        epilogue_(step) {
+        epilogue_(step),
+        is_stored_(is_stored) {
     const bool is_lasting = PreparedOperand::is_lasting(shape.addresses[kB], machine);
     // Read where it lies, a transposed A would touch a new cache line, and often the same cache set, at every step.
     packs_a_ = !shape.is_channelwise && shape.rows.inner_stride(kA) == 1 &&
@@ -116,6 +120,10 @@ class FloatProduct {
     parts_size_ = round_up((depth_.count - 1) * result_size_, 16);
     thread_size_ =
         packer_.blocks.piece * ((packs_a_ ? kBlockRows : 0) + (packing_ == Packing::InTask ? columns_.piece : 0));
+    if (!is_stored) {
+      unstored_offset_ = round_up(thread_size_, 16);
+      thread_size_ = unstored_offset_ + (rows_.piece * columns_.piece);
+    }
     scratch_bytes_ = (parts_size_ + (machine.threads * thread_size_)) * sizeof(float);
     if (packing_ != Packing::Ahead) return;
     packed_ = PreparedOperand(shape.addresses[kB],
@@ -125,9 +133,12 @@ class FloatProduct {
 
   Kernel kernel() const { return packed_.in({*this, scratch_bytes_}); }
 
-  void operator()(const Frame& frame) const {
+  void operator()(const Frame& frame, const ResultReader& reader = {}) const {
     const float* packed = packed_.get(frame);
-    frame.pool.for_each(tasks(), [&](std::int64_t task, int thread) { run_task(frame, packed, task, thread); });
+    frame.pool.for_each(tasks(), [&](std::int64_t task, int thread) {
+      const Task done = run_task(frame, packed, task, thread);
+      if (!is_stored_) hand_over(done, reader);
+    });
     if (depth_.count == 1) return;
     for_stretches(frame.pool, result_size_, round_up(kGrain / depth_.count, 16),
                   [&](std::int64_t begin, std::int64_t end) {
@@ -156,14 +167,14 @@ class FloatProduct {
     const auto wanted =
         static_cast<std::int64_t>(std::clamp<double>(work / kLeastTaskWork, 1, static_cast<double>(most_tasks)));
 
-    rows_ = {m, ceil_div(m, kMostTaskRows), kBlockRows};
+    rows_ = {m, ceil_div(m, is_stored_ ? kMostTaskRows : kMostUnstoredRows), kBlockRows};
     columns_ = {n, ceil_div(n, kBlockColumns), width};
     depth_ = {packer_.blocks.count, 1, 1};
     // Cutting the depth costs a result for each piece, so it is for products with small results, such as a filter's
     // gradient. Narrower columns cost more passes over A, and more rows a shared copy of B.
     const auto missing = [&] { return ceil_div(wanted, tasks()); };
     const bool has_enough_columns = (m <= 8 || is_packed_already) && n >= 2L * threads * width;
-    if (m * n * missing() * 4 <= k * (m + n) && !epilogue_.clamps() && !has_enough_columns) {
+    if (m * n * missing() * 4 <= k * (m + n) && is_stored_ && !epilogue_.clamps() && !has_enough_columns) {
       depth_ = {packer_.blocks.count, missing(), 1};
     }
     if (m <= (is_packed_already ? n : 4 * n) && !packs_a_) columns_ = {n, columns_.count * missing(), width};
@@ -174,7 +185,7 @@ class FloatProduct {
   std::int64_t tasks() const { return packer_.shape.batch.size() * depth_.count * rows_.count * columns_.count; }
   static float* parts(const Frame& frame) { return reinterpret_cast<float*>(frame.scratch); }
 
-  void run_task(const Frame& frame, const float* packed, std::int64_t number, int thread) const {
+  Task run_task(const Frame& frame, const float* packed, std::int64_t number, int thread) const {
     const auto digit = [&](std::int64_t base) { return base == 1 ? 0 : std::exchange(number, number / base) % base; };
     Task task{.scratch = parts(frame) + parts_size_ + (thread * thread_size_)};
     task.columns = digit(columns_.count);
@@ -195,6 +206,19 @@ class FloatProduct {
         packer_.pack(frame, task.batch, block, first, columns_.size(task.columns), panels);
         multiply_block(frame, task, block, panels);
       }
+    }
+    return task;
+  }
+
+  void hand_over(const Task& task, const ResultReader& reader) const {
+    const ProductShape& shape = packer_.shape;
+    std::array<std::int64_t, kMostUnstoredRows> table;
+    const std::int64_t at = shape.batch.offset(kC, task.batch) + columns_.begin(task.columns);
+    float* values = task.scratch + unstored_offset_;
+    for (const std::int64_t row :
+         shape.rows.offsets(kC, rows_.begin(task.rows), std::span(table).first(rows_.size(task.rows)))) {
+      reader({std::exchange(values, values + columns_.piece), at + row, columns_.size(task.columns),
+              shape.rows.inner_stride(kC)});
     }
   }
 
@@ -218,8 +242,10 @@ class FloatProduct {
     const std::int64_t columns = columns_.size(task.columns);
     const float* a = frame.at<float>(shape.addresses[kA]) + shape.batch.offset(kA, task.batch);
     const std::int64_t at = shape.batch.offset(kC, task.batch) + first_column;
-    float* c =
-        (task.part == 0 ? frame.at<float>(shape.addresses[kC]) : parts(frame) + ((task.part - 1) * result_size_)) + at;
+    float* c = !is_stored_ ? task.scratch + unstored_offset_
+                           : (task.part == 0 ? frame.at<float>(shape.addresses[kC])
+                                             : parts(frame) + ((task.part - 1) * result_size_)) +
+                                 at;
     const Epilogue epilogue = epilogue_for(frame, task, block, c, at);
     const auto multiply = shape.is_channelwise ? kernels.multiply_channelwise : kernels.multiply;
     const bool is_packed = packing_ != Packing::None;
@@ -227,7 +253,9 @@ class FloatProduct {
     for (std::int64_t row = rows_.begin(task.rows); row < rows_.end(task.rows); row += kBlockRows) {
       const std::int64_t height = std::min(kBlockRows, rows_.end(task.rows) - row);
       const Offsets a_rows = shape.rows.offsets(kA, row, std::span(a_table).first(height));
-      shape.rows.offsets(kC, row, std::span(c_table).first(height));
+      if (is_stored_) shape.rows.offsets(kC, row, std::span(c_table).first(height));
+      for (std::int64_t i = 0; i < height && !is_stored_; ++i)
+        c_table[i] = (row - rows_.begin(task.rows) + i) * columns_.piece;
       if (packs_a_) kernels.pack(a, depth, a_rows, task.scratch, kBlockRows);
       for (std::int64_t j = 0; j < columns; j += kernels.panel_width) {
         const std::int64_t width = std::min(kernels.panel_width, columns - j);
@@ -245,20 +273,21 @@ class FloatProduct {
                   .columns = width,
                   .epilogue = epilogue.from(j, j),
                   .next_b = is_cold ? panel + (width * std::ssize(depth)) : nullptr,
-                  .next_c = height * shape.rows.inner_stride(kC)});
+                  .next_c = is_stored_ ? height * shape.rows.inner_stride(kC) : 0});
       }
     }
   }
 
   Packer packer_;
   StepEpilogue epilogue_;
+  bool is_stored_;
   Cut rows_, columns_, depth_;  // into tasks; the depth counts in blocks
   Packing packing_ = Packing::None;
   PreparedOperand packed_;
   bool packs_a_ = false;
   std::int64_t b_stride_ = 0;
   // In floats.
-  std::int64_t result_size_ = 0, parts_size_ = 0, thread_size_ = 0;
+  std::int64_t result_size_ = 0, parts_size_ = 0, thread_size_ = 0, unstored_offset_ = 0;
   std::size_t scratch_bytes_ = 0;
 };
 
@@ -296,6 +325,12 @@ Ints all_offsets(const AxisGroup& group, Side side) {
 }
 
 }  // namespace
+
+UnstoredProduct::UnstoredProduct(const Step& step, const Machine& machine) {
+  const FloatProduct product(step, ProductShape(step), machine, false);
+  run = product;
+  scratch_bytes = product.kernel().scratch_bytes;
+}
 
 Kernel compile_product(const Step& step, const Machine& machine) {
   const ProductShape shape(step);

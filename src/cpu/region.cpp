@@ -175,9 +175,7 @@ class RegionCompiler {
     return {function, out, in, in, in, program_.tiling.row_strides[stream], program_.tiling.column_strides[stream]};
   }
 
-  TileFunction store_function(DType dtype) const {
-    return dtype == DType::Float32 ? vector_.store : scalar_store(dtype);
-  }
+  TileFunction store_function(DType dtype) const { return vector_.storage(dtype).store; }
 
   TileFunction elementwise_function(const Op& op, DType operands) const {
     const TileFunction vectorised = lane_type(operands) == DType::Float32 ? vector_.elementwise(op) : nullptr;
@@ -188,9 +186,8 @@ class RegionCompiler {
     const int stream = code_[value].operands[0];
     const DType dtype = code_[value].dtype;
     const Tiling& tiling = program_.tiling;
-    const TileFunction function = dtype == DType::Float32 ? vector_.load
-                                  : is_inner_[value]      ? vector_.load_bytes(dtype == DType::Int8)
-                                                          : scalar_load(dtype);
+    const TileFunction function =
+        is_inner_[value] ? vector_.load_bytes(dtype == DType::Int8) : vector_.storage(dtype).load;
     if (tiling.is_dense(stream) && lane(value) == dtype) {
       slots_[value] = {stream};
     } else if (const bool uniform = tiling.is_uniform(stream); uniform || tiling.next_tile(stream) == 0) {
@@ -218,7 +215,8 @@ class RegionCompiler {
       inputs = {inner.operands[0], inner.operands[1], operands[op == &op::Select ? 2 : 1 - side]};
       function = vector_.compound(*op, *inner.op, side);
     } else if (op == &op::Cast && lane_type(from) != dtype) {
-      function = scalar_cast(lane_type(from), dtype);
+      function = lane_type(from) == DType::Float32 ? vector_.storage(dtype).round : nullptr;
+      if (!function) function = scalar_cast(lane_type(from), dtype);
     } else {
       function = elementwise_function(op == &op::Cast ? op::Copy : *op, from);
     }

@@ -23,6 +23,16 @@ Values decompose_fused(const Node& node) {
   return {minimum(maximum(sum, node.attributes.real("low")), node.attributes.real("high"))};
 }
 
+Values decompose_fused_update(const Node& node) {
+  const Value weight = node[4];
+  const std::int64_t width = node[3].shape().back();
+  const Value dense =
+      reshape(matmul(node[0], node[1], node.attributes.string("equation")), {1, weight.size() / width, width});
+  Values operands{weight, reshape(scatter(dense, node[2], node[3], "add"), weight.shape())};
+  operands.insert(operands.end(), node.inputs.begin() + 5, node.inputs.end());
+  return apply(base_of(node), std::move(operands)).node().results();
+}
+
 Value normal_distribution(Value x) { return (1 + erf(x * (1 / std::numbers::sqrt2))) * 0.5; }
 
 Value without_nan(Value x) { return select(equal(x, x), x, 0); }
@@ -52,6 +62,20 @@ Value gelu_argument(Value x) { return x * (square(x) * kGeluCurvature + kGeluSlo
 }  // namespace
 
 const Op op::Fused({.name = "fused", .kind = Kind::Composite, .infer = infer_fused, .decompose = decompose_fused});
+
+const Op op::FusedUpdate({
+    .name = "fused_update",
+    .kind = Kind::Composite,
+    .infer =
+        [](const Node& node) {
+          expect(node.inputs.size() > 5 && node[3].rank() == 3 && node[3].shape()[2] > 0,
+                 "an update lacks its gradient");
+          Node update{.op = &base_of(node), .inputs = {node.inputs.begin() + 3, node.inputs.end()}};
+          update.inputs[0] = node[4];
+          return update.op->infer(update);
+        },
+    .decompose = decompose_fused_update,
+});
 
 const Op op::Gelu({
     .name = "gelu",
@@ -176,11 +200,11 @@ Value rms_normalize(Value x, Value scale, double epsilon) {
 }
 
 const Op& base_of(const Node& node) {
-  if (!node.is(op::Fused)) return *node.op;
-  for (const Op* base : {&op::MatMul, &op::Conv, &op::ConvInputGradient}) {
+  if (!node.is(op::Fused) && !node.is(op::FusedUpdate)) return *node.op;
+  for (const Op* base : {&op::MatMul, &op::Conv, &op::ConvInputGradient, &op::SgdUpdate, &op::AdamUpdate}) {
     if (base->name == node.attributes.string("of")) return *base;
   }
-  fail("{} takes no epilogue", quote(node.attributes.string("of")));
+  fail("nothing can be fused into {}", quote(node.attributes.string("of")));
 }
 
 bool is_left_out(const Node& node, std::size_t input) {

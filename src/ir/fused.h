@@ -13,6 +13,9 @@ extern const Op AtLeast, AtMost;
 /// `of(a, b) + bias + addend`, kept between `low` and `high`, where `of` names a product or a convolution, whose
 /// attributes it has too. The bias repeats along the result's elements. Either term may be a `full` of 0.
 extern const Op Fused;
+/// `(a, b, indices, rows, weight, moments..., numbers)`: the update that "of" names, for a gradient that is the product
+/// of `a` and `b` with `rows` added at `indices`. Either part may be empty.
+extern const Op FusedUpdate;
 /// `x` times the normal distribution at `x`; and from `x` and the result's gradient, that of `x`.
 extern const Op Gelu, GeluGradient;
 /// The same for the usual approximation, `x * sigmoid(kGeluSlope * x + kGeluCurvature * x^3)`.
@@ -39,7 +42,7 @@ bool is_gelu(const Node& node);
 /// The scale has one element for each place along the last axis.
 Value rms_normalize(Value x, Value scale, double epsilon);
 
-/// The op whose work a node does, apart from an epilogue.
+/// The op whose work a node does, apart from what has been fused into it.
 const Op& base_of(const Node& node);
 
 /// Whether an operand is a term that the op adds, and is zero throughout.

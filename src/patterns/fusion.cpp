@@ -126,6 +126,38 @@ Replacement scatter_into_sum(const Site& at) {
   return {};
 }
 
+/// A small gradient stays in cache anyway, and its product may need the freedom to share out its depth.
+Replacement fuse_update(const Site& at) {
+  constexpr std::int64_t kLeastElements = 1 << 18;
+  const Node& node = at.node;
+  if ((!node.is(op::SgdUpdate) && !node.is(op::AdamUpdate)) || !at.has_kernel() || node[1].size() < kLeastElements) {
+    return {};
+  }
+  const auto own = [&](Value x) {
+    while (x.is(op::Reshape) && at.uses(x) == 1) x = x.node()[0];
+    return x;
+  };
+  Value dense = own(node[1]);
+  const Node& sparse = dense.node();
+  const bool has_rows = sparse.is(op::Scatter) && at.uses(dense) == 1 && dense.shape()[0] == 1 &&
+                        sparse.attributes.string("combine") == "add";
+  if (has_rows) dense = own(sparse[0]);
+  const bool has_product = dense.is(op::MatMul) && at.uses(dense) == 1;
+  if (!has_product && !(has_rows && uniform_value(dense) == 0)) return {};
+
+  const auto zeros = [&](Shape shape, DType dtype) { return node.graph->full({dtype, std::move(shape)}, 0); };
+  Values operands{has_product ? dense.node()[0] : zeros({0, dense.size()}, dense.dtype()),
+                  has_product ? dense.node()[1] : zeros({0}, dense.dtype()),
+                  has_rows ? sparse[1] : zeros({1, 0}, DType::Int64),
+                  has_rows ? sparse[2] : zeros({1, 0, 1}, dense.dtype()), node[0]};
+  operands.insert(operands.end(), node.inputs.begin() + 2, node.inputs.end());
+  return apply(op::FusedUpdate, std::move(operands),
+               {{"of", std::string(node.op->name)},
+                {"equation", has_product ? dense.node().attributes.string("equation") : "kn,k->n"}})
+      .node()
+      .results();
+}
+
 }  // namespace
 
 void add_fusions(PatternRegistry& patterns) {
@@ -137,6 +169,10 @@ void add_fusions(PatternRegistry& patterns) {
                 .description = "Lets a product or a convolution add a bias and a residual, and apply Relu or Clip",
                 .phase = Phase::Lowering,
                 .rewrite = fuse_epilogue});
+  patterns.add({.name = "FuseUpdates",
+                .description = "Updates a large weight piece by piece as its gradient is made, which is never stored",
+                .phase = Phase::Lowering,
+                .rewrite = fuse_update});
   patterns.add({.name = kWinograd,
                 .description = "Does 3x3 convolutions with a quarter of the multiplications, and rounds a little more",
                 .phase = Phase::Planning});

@@ -51,7 +51,8 @@ class Batching::Rule {
     const Kind kind = node_.op->kind;
     if (kind == Kind::Elementwise || kind == Kind::Reduction ||
         is_among(node_, {&op::Require, &op::Concat, &op::Detach, &op::Surrogate, &op::Cosh, &op::Sinh, &op::DivGradient,
-                         &op::Gelu, &op::GeluGradient, &op::Softmax, &op::LogSoftmax, &op::SoftmaxGradient})) {
+                         &op::Gelu, &op::GeluGradient, &op::TanhGelu, &op::TanhGeluGradient, &op::Softmax,
+                         &op::LogSoftmax, &op::SoftmaxGradient})) {
       return along_other_axes(node_.inputs.size());
     }
     if (node_.is(op::MaskedSoftmax)) return along_other_axes(2, node_[0].rank() == 1);

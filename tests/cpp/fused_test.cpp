@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "ir/updates.h"
 #include "support.h"
 
 namespace intaglio {
@@ -112,6 +113,24 @@ TEST(Products, PackATransposedOperand) {
   expect_agreement(
       {random_tensors({{400, 150}, {400, 20}}), [](In in) { return Values{matmul(in[0], in[1], "km,kn->mn")}; }}, 2e-4);
   expect_agreement(Layer{{1, 4, 5, 136}, 3, {{2, 2}, {1, 2}, {1, 1}, {0, 0}, {0, 0}}}.all_directions(), 1e-4);
+}
+
+TEST(Updates, TakeTheirGradientFromAProductOrFromRows) {
+  const Shape weight{1010, 270};
+  Tensors inputs = random_tensors({{2, 1010}, {2, 270}, {1, 4, 270}, weight, weight});
+  inputs.push_back(random_tensor({1, update::Sgd::kNumbers}, DType::Float32, 0.5, 1));
+  for (const auto& [has_product, has_rows] : {std::pair(true, false), std::pair(true, true), std::pair(false, true)}) {
+    const Example example(inputs, [&](In in) {
+      Value g = has_product ? matmul(in[0], in[1], "bm,bn->mn") : full_like(in[3], 0);
+      const Value places = in[0].graph().constant({{1, 4}, Ints{1009, 0, 192, 1009}});
+      if (has_rows) g = reshape(scatter(reshape(g, {1, 1010, 270}), places, in[2], "add"), weight);
+      return apply(op::SgdUpdate, {in[3], g, in[4], in[5]}).node().results();
+    });
+    const Compiled compiled = run_compiled(example, {}, cpu::default_target(), 3);
+    EXPECT_TRUE(compiled.report.patterns.contains("FuseUpdates"));
+    EXPECT_EQ(compiled.report.arena_bytes, 0);
+    EXPECT_TRUE(are_close(compiled.results, run_compiled(example, {"minimal"}).results, 1e-6));
+  }
 }
 
 TEST(Rows, MatchTheReference) {

@@ -209,12 +209,12 @@ TEST(Kernels, AFailedRequirementNamesTheElement) {
 
 TEST(Kernels, OptimizerUpdates) {
   for (const std::int64_t size : {1, 37, 40001}) {
-    for (const auto& [op, tensors, scalars] :
-         {std::tuple<const Op*, int, int>{&op::SgdUpdate, 3, update::Sgd::kScalars},
-          {&op::AdamUpdate, 4, update::Adam::kScalars}}) {
+    for (const auto& [op, tensors, numbers] :
+         {std::tuple<const Op*, int, int>{&op::SgdUpdate, 3, update::Sgd::kNumbers},
+          {&op::AdamUpdate, 4, update::Adam::kNumbers}}) {
       Tensors inputs;
-      for (int i = 0; i < tensors + scalars; ++i) {
-        inputs.push_back(random_tensor(i < tensors ? Shape{size} : Shape{}, DType::Float32, 0.1, 1));
+      for (int i = 0; i <= tensors; ++i) {
+        inputs.push_back(random_tensor(i < tensors ? Shape{size} : Shape{1, numbers}, DType::Float32, 0.1, 1));
       }
       expect_agreement({inputs, [op = op](const Values& in) { return apply(*op, in).node().results(); }});
     }

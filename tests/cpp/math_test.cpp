@@ -70,6 +70,23 @@ TEST(Math, BinaryOpsAndReductionsTakeSpecialValues) {
                     }});
 }
 
+TEST(Math, NarrowFloatsRoundAsTheReferenceDoes) {
+  // Every number of each type, every tie between two, and a float to either side of those.
+  std::vector<float> values = special_values();
+  for (std::uint32_t bits = 0x33000000; bits < 0x47900000; bits += 0x1000) {
+    for (const std::uint32_t near : {bits, (bits - 1) | 0x80000000U, bits + 1})
+      values.push_back(std::bit_cast<float>(near));
+  }
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    const Tensor wide({std::ssize(values)}, values);
+    expect_agreement({{wide, wide.cast(dtype)},
+                      [=](const Values& in) {
+                        return Values{cast(in[0], dtype), widen(cast(-in[0], dtype)), widen(in[1]), flip(in[1], {0})};
+                      }},
+                     0);
+  }
+}
+
 TEST(Math, LongSumsStayAccurate) {
   const Tensor tenths({1 << 22}, std::vector<float>(1 << 22, 0.1F));
   const Example example(

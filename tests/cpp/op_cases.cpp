@@ -1,5 +1,6 @@
 #include "op_cases.h"
 
+#include "ir/attention.h"
 #include "ir/fused.h"
 #include "ir/updates.h"
 
@@ -16,9 +17,9 @@ Case binary(const Op& op, double low = -2, double high = 2) {
 
 Value indices(Value like, const Shape& shape, const Ints& values) { return like.graph().constant({shape, values}); }
 
-Case update_of(const Op& op, std::size_t tensors, std::size_t scalars) {
+Case update_of(const Op& op, std::size_t tensors, std::int64_t numbers) {
   std::vector<Shape> shapes(tensors, Shape{3});
-  shapes.resize(tensors + scalars);
+  shapes.push_back({1, numbers});
   return {shapes, [&op](const Values& in) { return apply(op, in).node().results(); }, 0.5, 1};
 }
 
@@ -106,6 +107,26 @@ std::vector<Case> cases() {
          const auto rows = [&](std::int64_t start, std::int64_t size) { return slice_axis(in[0], 0, start, size); };
          return Values{rows(4, 1), rows(0, 2), rows(1, 3), rows(2, 1), slice_axis(in[0], 1, 1, 1)};
        }},
+      {{{2, 3}, {3}},
+       [](const Values& in) {
+         return apply(op::RmsNormalize, {in[0], reshape(in[1], {1, 3})}, {{"epsilon", 0.01}}).node().results();
+       }},
+      {{{2, 2, 3}, {2, 3, 3}, {2, 3, 2}, {2, 2, 3}, {2, 2, 3}},
+       [](const Values& in) {
+         return Values{
+             apply(op::Attention, in, {{"scoring", "bqd,bkd->bqk"}, {"equation", "bqk,bke->qbe"}, {"zeroes_nan", 1}})};
+       },
+       -1,
+       1},
+      {{{2, 3}, {2, 2}, {1, 2, 2}, {3, 2}, {3, 2}, {1, update::Sgd::kNumbers}},
+       [](const Values& in) {
+         return apply(op::FusedUpdate, {in[0], in[1], indices(in[0], {1, 2}, {2, 2}), in[2], in[3], in[4], in[5]},
+                      {{"of", "sgd_update"}, {"equation", "bm,bn->mn"}})
+             .node()
+             .results();
+       },
+       0.5,
+       1},
       {{{2, 3}, {2, 3}}, [](const Values& in) { return Values{apply(op::MaskedSoftmax, in, {{"zeroes_nan", 1}})}; }},
       {{{2, 3}, {3}, {3}}, [](const Values& in) { return Values{normalize(in[0], in[1], in[2], {1}, 0.01).y}; }},
       {{{2, 3}, {3, 2}, {2}, {2, 2}},
@@ -117,11 +138,11 @@ std::vector<Case> cases() {
       recurrence(true, -1),
       recurrence(true, 2),
       recurrence(false, 0),
-      update_of(op::SgdUpdate, 3, update::Sgd::kScalars),
-      update_of(op::AdamUpdate, 4, update::Adam::kScalars)};
+      update_of(op::SgdUpdate, 3, update::Sgd::kNumbers),
+      update_of(op::AdamUpdate, 4, update::Adam::kNumbers)};
   for (const Op* op : {&op::Copy, &op::Neg,  &op::Abs,   &op::Sign, &op::Floor,   &op::Ceil, &op::Round,
                        &op::Relu, &op::Exp,  &op::Expm1, &op::Tanh, &op::Sigmoid, &op::Erf,  &op::Sin,
-                       &op::Cos,  &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh,    &op::Gelu}) {
+                       &op::Cos,  &op::Atan, &op::Asinh, &op::Cosh, &op::Sinh,    &op::Gelu, &op::TanhGelu}) {
     all.push_back(unary(*op));
   }
   for (const Op* op : {&op::Add, &op::Sub, &op::Mul, &op::Max, &op::Min, &op::AtLeast, &op::AtMost}) {

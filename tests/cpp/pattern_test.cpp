@@ -1,6 +1,7 @@
 // Every pattern fires, and leaves the results as the reference evaluator has them without it.
 #include <numbers>
 
+#include "ir/updates.h"
 #include "patterns/driver.h"
 #include "support.h"
 
@@ -98,6 +99,12 @@ std::multimap<std::string, Formula> formulas() {
        })},
       {"FuseEpilogues",
        one([](In in) { return relu(matmul(in[0], transpose(in[1], {0, 2, 1})) + slice_axis(in[2], 0, 0, 3)); })},
+      {"FuseUpdates", one([](In in) {
+         const Value column = reshape(broadcast(in[2], {128, 4}), {512});
+         const Value weight = broadcast(column, {512, 512});
+         const Value numbers = in[0].graph().constant(random_tensor({1, update::Sgd::kNumbers}));
+         return apply(op::SgdUpdate, {weight, matmul(column, column, "m,n->mn"), weight, numbers});
+       })},
       {"Winograd", one([](In in) {
          const Value image = reshape(broadcast(reshape(in[0], {24, 1, 1}), {24, 2, 16}), {4, 3, 4, 16});
          return conv(concat({image, image * 0.5, -image}, 0),

@@ -52,10 +52,17 @@ TileFunction scalar_cast(DType lane, DType to);
 TileFunction scalar_elementwise(const Op& op, DType operands);
 TileFunction scalar_reduction(DType lane);
 
+/// How values of one type go between memory and their lanes.
+struct Storage {
+  TileFunction load = nullptr;
+  TileFunction store = nullptr;
+  /// Rounds float32 lanes to the type, if there is a vector kernel for that.
+  TileFunction round = nullptr;
+};
+
 /// For float32 lanes. The lookups give null where there is no vector kernel.
 struct VectorInstructions {
-  TileFunction load;
-  TileFunction store;
+  Storage (*storage)(DType stored);
   TileFunction (*load_bytes)(bool is_signed);
   /// `outer(inner(a, b), c)`, or on side 1 `outer(c, inner(a, b))`. For a selection it is `inner(a, b) ? 0 : c`.
   TileFunction (*compound)(const Op& outer, const Op& inner, int side);

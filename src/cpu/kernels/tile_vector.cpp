@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/tile_vector.cpp"
 #include <hwy/foreach_target.h>
 #include "cpu/kernels/math-inl.h"
+#include "cpu/kernels/narrow-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -206,6 +207,42 @@ void store_tile(const TileInstruction& in, const Tile& tile) {
   }
 }
 
+template <class Format>
+void load_narrow(const TileInstruction& in, const Tile& tile) {
+  const std::int64_t stride = in.column_stride;
+  for (std::int64_t row = 0, count = tile.columns; row < tile.rows; ++row) {
+    const std::uint16_t* from = tile.at<std::uint16_t>(in.a) + (row * in.row_stride);
+    float* to = tile.at<float>(in.out) + (row * count);
+    for (std::int64_t i = 0; i < count; i += kLanes) {
+      store_first(narrow::load<Format>(from + (i * stride), stride, count - i), to + i, count - i);
+    }
+  }
+}
+
+template <class Format>
+void store_narrow(const TileInstruction& in, const Tile& tile) {
+  const std::int64_t stride = in.column_stride;
+  for (std::int64_t row = 0, count = tile.columns; row < tile.rows; ++row) {
+    const float* from = tile.at<float>(in.a) + (row * count);
+    std::uint16_t* to = tile.at<std::uint16_t>(in.out) + (row * in.row_stride);
+    for (std::int64_t i = 0; i < count; i += kLanes) {
+      narrow::store<Format>(load_first(from + i, count - i), to + (i * stride), stride, count - i);
+    }
+  }
+}
+
+template <class Format>
+constexpr Storage kNarrow{load_narrow<Format>, store_narrow<Format>, map<unary<narrow::round<Format>>>};
+
+Storage storage(DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return {load_tile, store_tile};
+    case DType::Float16: return kNarrow<narrow::Float16>;
+    case DType::BFloat16: return kNarrow<narrow::BFloat16>;
+    default: return {scalar_load(dtype), scalar_store(dtype)};
+  }
+}
+
 struct Sum {
   static constexpr float kIdentity = 0;
   static HWY_INLINE V combine(V a, V b) { return hn::Add(a, b); }
@@ -280,7 +317,7 @@ TileFunction reduction(const Op& combine) {
   return &combine == &op::Add ? reduce<Sum> : &combine == &op::Max ? reduce<Greatest> : reduce<Least>;
 }
 
-constexpr VectorInstructions kInstructions{load_tile, store_tile, load_bytes, compound, elementwise, reduction};
+constexpr VectorInstructions kInstructions{storage, load_bytes, compound, elementwise, reduction};
 
 }  // namespace
 }  // namespace intaglio::cpu::HWY_NAMESPACE
