@@ -156,8 +156,10 @@ const Op op::Random({
     .evaluate =
         [](const Node& node, const Tensors& in) {
           const std::uint64_t key = random_bits(in[0].item<std::uint64_t>(), node.attributes.integer("stream"));
+          // A piece of a larger tensor has the index of its first element.
+          const std::int64_t first = node.attributes.has("first") ? node.attributes.integer("first") : 0;
           Tensor result = Tensor::empty(node.type());
-          for (std::int64_t i = 0; i < result.size(); ++i) set_real(result, i, random_unit(key, i));
+          for (std::int64_t i = 0; i < result.size(); ++i) set_real(result, i, random_unit(key, first + i));
           return result;
         },
 });

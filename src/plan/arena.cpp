@@ -1,9 +1,10 @@
-// Gives each buffer of the arena its offset: largest first, each at the lowest place that is free while it lives.
+// Gives each buffer of the arena its offset: largest first, each at the lowest place that is free while it lives. If
+// that wastes much, those that stuck out move up the queue for another round.
 #include <numeric>
-#include <span>
 
 #include "base/memory.h"
-#include "plan/passes.h"
+#include "base/random.h"
+#include "plan/occupancy.h"
 
 namespace intaglio {
 namespace {
@@ -12,33 +13,45 @@ namespace {
 struct Block {
   std::size_t bytes = 0;
   Lifetime life;
-  std::size_t offset = 0;
+  double priority = static_cast<double>(bytes);
 };
 
-/// Packing is quadratic, so it takes this many blocks at a time, and stacks the layers.
-constexpr std::size_t kBlocksInLayer = 2048;
+struct Packing {
+  std::vector<std::size_t> offsets;
+  std::size_t bytes = 0;
+};
+
+constexpr std::size_t kLargeBuffer = 64 << 10;
 
 /// Large buffers are staggered, so that those which a kernel walks together do not meet in the same cache sets.
-std::size_t footprint(std::size_t bytes) {
-  constexpr std::size_t kLarge = 64 << 10;
-  return bytes + (bytes >= kLarge ? 5 * kAlignment : 0);
+std::size_t footprint(std::size_t bytes) { return bytes + (bytes >= kLargeBuffer ? 5 * kAlignment : 0); }
+
+Packing first_fit(const std::vector<Block>& blocks, std::size_t steps) {
+  std::vector<std::pair<double, std::size_t>> queue;
+  queue.reserve(blocks.size());
+  for (const Block& block : blocks) queue.emplace_back(-block.priority, queue.size());
+  std::ranges::sort(queue);
+  Packing packing{std::vector<std::size_t>(blocks.size())};
+  Occupancy occupancy(steps);
+  for (const auto& [priority, index] : queue) {
+    packing.offsets[index] = occupancy.take(footprint(blocks[index].bytes), blocks[index].life);
+    packing.bytes = std::max(packing.bytes, packing.offsets[index] + blocks[index].bytes);
+  }
+  return packing;
 }
 
-/// Returns the end of the layer.
-std::size_t pack_layer(std::span<Block* const> blocks, std::size_t base) {
-  std::vector<const Block*> by_offset;
-  std::size_t end = base;
-  for (Block* block : blocks) {
-    block->offset = base;
-    for (const Block* other : by_offset) {
-      if (other->offset >= block->offset + footprint(block->bytes)) break;
-      if (other->life.first > block->life.last || other->life.last < block->life.first) continue;
-      block->offset = std::max(block->offset, other->offset + footprint(other->bytes));
+Packing best_fit(std::vector<Block> blocks, std::size_t steps, std::size_t goal, std::size_t rounds) {
+  Packing latest = first_fit(blocks, steps);
+  Packing best = latest;
+  for (std::size_t round = 1; round < rounds && best.bytes > goal; ++round) {
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      // By a factor that varies, or the same few blocks would only take turns.
+      if (latest.offsets[i] + blocks[i].bytes > goal) blocks[i].priority *= 1 + (2 * random_unit(round, i));
     }
-    by_offset.insert(std::ranges::upper_bound(by_offset, block->offset, {}, &Block::offset), block);
-    end = std::max(end, block->offset + block->bytes);
+    latest = first_fit(blocks, steps);
+    if (latest.bytes < best.bytes) best = latest;
   }
-  return end;
+  return best;
 }
 
 std::size_t most_live_bytes(const std::vector<Block>& blocks, std::size_t steps) {
@@ -53,7 +66,7 @@ std::size_t most_live_bytes(const std::vector<Block>& blocks, std::size_t steps)
 
 }  // namespace
 
-void pack_arena(Plan& plan) {
+void pack_arena(Plan& plan, std::optional<std::size_t> limit) {
   const std::vector<Lifetime> lives = lifetimes(plan);
   std::vector<Block> blocks;
   std::vector<std::size_t> block_of(plan.buffers.size());
@@ -66,17 +79,18 @@ void pack_arena(Plan& plan) {
       blocks[block_of[output.buffer]].life.last = lives[output.buffer].last;
     }
   }
-  plan.arena_lower_bound = most_live_bytes(blocks, plan.steps.size());
+  const std::size_t bound = plan.arena_lower_bound = most_live_bytes(blocks, plan.steps.size());
 
-  std::vector<Block*> largest_first(blocks.size());
-  std::ranges::transform(blocks, largest_first.begin(), [](Block& block) { return &block; });
-  std::ranges::stable_sort(largest_first, std::greater(), &Block::bytes);
-  for (std::size_t start = 0; start < blocks.size(); start += kBlocksInLayer) {
-    plan.arena_bytes = pack_layer(
-        std::span(largest_first).subspan(start, std::min(kBlocksInLayer, blocks.size() - start)), plan.arena_bytes);
-  }
+  // The effort, in blocks placed, follows what is at stake: a small arena is not worth any of the time to compile.
+  constexpr std::size_t kMostEffort = 30'000;
+  constexpr std::size_t kBytesForEffort = 8 << 10;
+  const std::size_t effort = !limit ? std::min(kMostEffort, bound / kBytesForEffort) : *limit < bound ? 0 : kMostEffort;
+  const std::size_t rounds = std::min<std::size_t>(effort / (blocks.size() + 1), 60);
+  const std::size_t goal = limit.value_or(bound + (bound / 50));
+  const Packing packing = best_fit(std::move(blocks), plan.steps.size(), goal, rounds);
+  plan.arena_bytes = packing.bytes;
   for (std::size_t index = 0; index < plan.buffers.size(); ++index) {
-    if (plan.buffers[index].place == Place::Arena) plan.buffers[index].offset = blocks[block_of[index]].offset;
+    if (plan.buffers[index].place == Place::Arena) plan.buffers[index].offset = packing.offsets[block_of[index]];
   }
 }
 

@@ -168,7 +168,9 @@ void duplicate_cheap_work(Graph& graph) {
     Node& node = *graph.nodes()[id];
     const Value large = stored[id] ? Value() : only_large_operand(node);
     const int before = large ? chain_length[large.node().id] : 0;
-    if (large && before < kLongestDuplicatedChain && (before > 0 || large.node().op->kind != Kind::Elementwise)) {
+    // Random numbers start no chain: the mask that they make is a quarter of their size.
+    if (large && before < kLongestDuplicatedChain &&
+        (before > 0 || (large.node().op->kind != Kind::Elementwise && !large.is(op::Random)))) {
       chain_length[id] = before + 1;
       shared[id] = readers[id] > 1 || shared[large.node().id];
     } else {

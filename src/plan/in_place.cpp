@@ -8,6 +8,7 @@ namespace {
 /// Whether a step can write an output into a buffer that it may also read.
 bool can_overwrite(const Plan& plan, const Backend& backend, const Step& step, std::size_t output, int buffer) {
   const Access& written = step.outputs[output];
+  if (plan.buffers[buffer].bytes != plan.buffers[written.buffer].bytes) return false;
   for (std::size_t input = 0; input < step.inputs.size(); ++input) {
     const Access& read = step.inputs[input];
     if (read.buffer != buffer) continue;
@@ -18,11 +19,11 @@ bool can_overwrite(const Plan& plan, const Backend& backend, const Step& step, s
                                 size_of(read.dtype) == size_of(written.dtype);
     if (!kernel_allows || !same_positions) return false;
   }
-  return plan.buffers[buffer].bytes == plan.buffers[written.buffer].bytes;
+  return true;
 }
 
-/// An update goes straight to the state if it comes after the commit point and after the old value's last reader.
-/// Any other is copied there at the end.
+}  // namespace
+
 void place_updates(Plan& plan, const Backend& backend) {
   const std::vector<Lifetime> lives = lifetimes(plan);
   const auto commit =
@@ -43,44 +44,34 @@ void place_updates(Plan& plan, const Backend& backend) {
   }
 }
 
-void overwrite_dying_inputs(Plan& plan, const Backend& backend) {
-  const std::vector<Lifetime> lives = lifetimes(plan);
-  // Last step first, so that a chain which ends in a result lies in that result from its start.
-  for (auto time = std::ssize(plan.steps); time-- > 0;) {
-    const Step& step = plan.steps[time];
-    struct Candidate {
-      double priority;
-      int output;
-      int input;
-    };
-    std::vector<Candidate> candidates;
-    for (std::size_t output = 0; output < step.outputs.size(); ++output) {
-      const Access& written = step.outputs[output];
-      for (const Access& read : step.inputs) {
-        const double priority = std::min(read.priority, written.priority);
-        if (priority > 0 && plan.buffers[read.buffer].place == Place::Arena && lives[read.buffer].last == time &&
-            plan.buffers[written.buffer].place != Place::State &&
-            can_overwrite(plan, backend, step, output, read.buffer)) {
-          candidates.push_back({read.priority + written.priority, written.buffer, read.buffer});
-        }
+Overwrites overwrites_of(const Plan& plan, const Backend& backend, const Step& step) {
+  Overwrites found;
+  for (std::size_t output = 0; output < step.outputs.size(); ++output) {
+    const Access& written = step.outputs[output];
+    for (const Access& read : step.inputs) {
+      if (std::min(read.priority, written.priority) > 0 && plan.buffers[read.buffer].place == Place::Arena &&
+          plan.buffers[written.buffer].place != Place::State &&
+          can_overwrite(plan, backend, step, output, read.buffer)) {
+        const Overwrite added{read.priority + written.priority, written.buffer, read.buffer};
+        found.insert(std::ranges::upper_bound(found, added.priority, std::greater(), &Overwrite::priority), added);
       }
     }
-    std::ranges::stable_sort(candidates, std::greater(), &Candidate::priority);
-    std::vector<int> taken;
-    for (const auto& [priority, output, input] : candidates) {
-      if (plan.buffers[output].overwrites != kNone || contains(taken, input)) continue;
-      taken.push_back(input);
+  }
+  return found;
+}
+
+void overwrite_dying_inputs(Plan& plan, const Backend& backend) {
+  const std::vector<Lifetime> lives = lifetimes(plan);
+  std::vector<bool> is_taken(plan.buffers.size());
+  // Last step first, so that a chain which ends in a result lies in that result from its start.
+  for (auto time = std::ssize(plan.steps); time-- > 0;) {
+    for (const auto& [priority, output, input] : overwrites_of(plan, backend, plan.steps[time])) {
+      if (lives[input].last != time || plan.buffers[output].overwrites != kNone || is_taken[input]) continue;
+      is_taken[input] = true;
       plan.buffers[input] = plan.buffers[output];
       plan.buffers[output].overwrites = input;
     }
   }
-}
-
-}  // namespace
-
-void share_storage(Plan& plan, const Backend& backend, bool in_place) {
-  place_updates(plan, backend);
-  if (in_place) overwrite_dying_inputs(plan, backend);
 }
 
 }  // namespace intaglio

@@ -1,6 +1,8 @@
-// List scheduling. Of the steps that can run, one that frees as much as it takes goes first; otherwise the graph's own
-// order decides. An update waits, if it can, until it may go straight to the state.
+// List scheduling. Of the steps that can run, one that only frees memory goes first, and then one that frees as much as
+// it takes; otherwise the graph's own order decides. An update waits, if it can, until it may go straight to the state.
+#include <climits>
 #include <queue>
+#include <ranges>
 
 #include "plan/passes.h"
 
@@ -41,11 +43,11 @@ class Scheduler {
       result.push_back(step);
       finish(step);
     }
-    return result;
+    return postponed(result);
   }
 
  private:
-  enum class Urgency : std::uint8_t { Frees, Grows, Waits };
+  enum class Urgency : std::uint8_t { OnlyFrees, Frees, Grows, Waits };
   struct BufferState {
     int writer = kNone;
     std::vector<int> readers;
@@ -59,13 +61,40 @@ class Scheduler {
     bool done = false;
   };
 
+  std::int64_t arena_bytes(int index) const {
+    const Buffer& buffer = plan_.buffers[index];
+    return buffer.place == Place::Arena && buffers_[index].state == kNone ? static_cast<std::int64_t>(buffer.bytes) : 0;
+  }
+
+  /// Moves each step whose results outweigh its operands down to their first reader. So the gradient of an embedding
+  /// that is tied to the head does not lie there throughout the backward pass.
+  std::vector<int> postponed(const std::vector<int>& order) const {
+    std::vector<std::pair<int, int>> places(order.size());
+    for (int time = 0; time < std::ssize(order); ++time) places[order[time]] = {time, time};
+    for (const int step : order | std::views::reverse) {
+      int latest = INT_MAX;
+      std::int64_t growth = 0;
+      for (const Access& output : plan_.steps[step].outputs) {
+        growth += arena_bytes(output.buffer);
+        for (const int reader : buffers_[output.buffer].readers) latest = std::min(latest, places[reader].first);
+        if (buffers_[output.buffer].state != kNone) latest = places[step].first;
+      }
+      for (const int input : steps_[step].reads) {
+        growth -= 2 * arena_bytes(input);
+        if (const int updater = buffers_[input].updater; updater != kNone)
+          latest = std::min(latest, places[updater].first);
+      }
+      if (growth > kNegligibleBytes && latest != INT_MAX && !plan_.steps[step].is_check()) {
+        places[step].first = std::max(latest, places[step].first);
+      }
+    }
+    std::vector<int> result = order;
+    std::ranges::sort(result, {}, [&](int step) { return places[step]; });
+    return result;
+  }
+
   Urgency urgency(int step) const {
     const std::vector<int>& reads = steps_[step].reads;
-    const auto arena_bytes = [&](int index) {
-      const Buffer& buffer = plan_.buffers[index];
-      return buffer.place == Place::Arena && buffers_[index].state == kNone ? static_cast<std::int64_t>(buffer.bytes)
-                                                                            : 0;
-    };
     std::int64_t growth = 0;
     for (const Access& output : plan_.steps[step].outputs) {
       const int state = buffers_[output.buffer].state;
@@ -74,6 +103,7 @@ class Scheduler {
       }
       growth += arena_bytes(output.buffer);
     }
+    if (growth == 0) return Urgency::OnlyFrees;
     for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
     return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;
   }

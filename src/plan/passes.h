@@ -37,10 +37,34 @@ void build_steps(Plan& plan, const std::vector<Location>& locations,
 /// Orders the steps for a low peak, and so that updates can go straight to the state.
 void order_steps(Plan& plan);
 
-/// Lets updates write to the state, and outputs overwrite the inputs that die where they are made.
-void share_storage(Plan& plan, const Backend& backend, bool in_place);
+/// An update goes straight to the state if it comes after the commit point and after the old value's last reader.
+/// Any other is copied there at the end.
+void place_updates(Plan& plan, const Backend& backend);
 
-void pack_arena(Plan& plan);
+/// The four passes above, for a graph that has its copies.
+Plan ordered_plan(Graph graph, const Backend& backend, const PlanOptions& options);
+
+struct Overwrite {
+  double priority;
+  int output;
+  int input;
+};
+using Overwrites = std::vector<Overwrite>;
+/// The buffers of the arena that the step's outputs could overwrite, if it were their last reader. The
+/// highest priority comes first.
+Overwrites overwrites_of(const Plan& plan, const Backend& backend, const Step& step);
+
+/// Lets outputs overwrite the inputs that die where they are made.
+void overwrite_dying_inputs(Plan& plan, const Backend& backend);
+
+/// With a limit it tries harder.
+void pack_arena(Plan& plan, std::optional<std::size_t> limit = std::nullopt);
+
+/// The last two passes, after adding the repeats that hints force.
+Plan obey_hints(Plan ordered, const Backend& backend, const PlanOptions& options);
+
+/// Plans a graph that has its copies, or refuses the limit.
+Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const PlanOptions& options);
 
 /// The first and the last step that touch a buffer. A buffer that no step writes is there from the start.
 struct Lifetime {

@@ -3,7 +3,7 @@
 
 namespace intaglio {
 
-bool Step::is_check() const { return node && can_fail(*node); }
+bool Step::is_check() const { return node && !is_repeat && can_fail(*node); }
 
 Step copy_step(Access from, Access to) {
   Region region{
@@ -20,19 +20,35 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
   return lives;
 }
 
-Plan make_plan(Graph graph, const Backend& backend, const PlanOptions& options) {
+Plan ordered_plan(Graph graph, const Backend& backend, const PlanOptions& options) {
   Plan plan{.graph = std::move(graph)};
-  add_copies(plan.graph, backend);
-  if (options.fuse) duplicate_cheap_work(plan.graph);
   const std::vector<Location> locations = locate_values(plan.graph);
   build_steps(plan, locations, group_nodes(plan.graph, locations, options.fuse));
+  // The pieces of a loop share its body.
+  std::unordered_map<const Graph*, std::shared_ptr<const Plan>> bodies;
   for (Step& step : plan.steps) {
     if (!step.node || !step.node->attributes.has("body")) continue;
-    step.body = std::make_shared<const Plan>(options.plan_body(step.node->attributes.graph("body")));
+    const Graph& body = step.node->attributes.graph("body");
+    std::shared_ptr<const Plan>& known = bodies[&body];
+    step.body = known = known ? known : std::make_shared<const Plan>(options.plan_body(body));
   }
   order_steps(plan);
-  share_storage(plan, backend, options.in_place);
-  pack_arena(plan);
+  place_updates(plan, backend);
+  return plan;
+}
+
+Plan make_plan(Graph graph, const Backend& backend, const PlanOptions& options) {
+  add_copies(graph, backend);
+  if (options.fuse) duplicate_cheap_work(graph);
+  Plan plan = ordered_plan(std::move(graph), backend, options);
+  if (options.hints && !options.hints->empty()) {
+    plan = obey_hints(std::move(plan), backend, options);
+  } else {
+    if (options.in_place) overwrite_dying_inputs(plan, backend);
+    pack_arena(plan);
+  }
+  const std::optional<Limit> limit = options.limit_for ? options.limit_for(plan) : std::nullopt;
+  if (limit && plan.arena_bytes > limit->bytes) plan = fit_under(*limit, std::move(plan.graph), backend, options);
   check_plan(plan, backend);
   return plan;
 }

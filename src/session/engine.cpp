@@ -12,6 +12,8 @@
 #include "ir/host.h"
 #include "model/values.h"
 #include "session/feeds.h"
+#include "session/hints.h"
+#include "session/room.h"
 #include "session/stages.h"
 
 namespace intaglio {
@@ -107,6 +109,7 @@ struct Engine::Stage {
   /// With those of the stages before it.
   std::int64_t host_kernels = 0;
   double compile_seconds = 0;
+  std::int64_t memory_limit = 0;
   /// Of the results, before containers are taken apart. Empty if it ends at a cut.
   Types results;
 
@@ -184,13 +187,14 @@ Ceilings measure_ceilings(const SessionOptions& options) {
 
 Engine::Engine(const Model& model, const SessionOptions& options)
     : numerics{precision_named(options.precision), options.check_finite},
-      decoder_inputs(options.fill_decoder_inputs, options.on_notice),
+      decoder_inputs(options.fill_decoder_inputs, [this](const std::string& message) { notice(message); }),
       seed(options.seed),
       model_(with_own_data(model, options.threads)),
       blueprint_(in_file_of(model, [&] { return Blueprint(model_, options.in_place_priority); })),
       patterns_(options.patterns),
       backend_(backend_for(options)),
-      options_{options} {
+      options_(options),
+      hints_(recompute_hints(model_, blueprint_, options.recompute)) {
   for (const Blueprint::NamedTensor& tensor : blueprint_.tensors()) {
     if (tensor.initializer) initializers[tensor.name] = *tensor.initializer;
   }
@@ -227,6 +231,7 @@ void Engine::run(const Request& request, const TensorMap& feeds, std::uint64_t c
   if (const auto used = std::ranges::find(cache_, stage, &Entry::last); used != cache_.end()) {
     cache_.splice(cache_.begin(), cache_, used);
   }
+  workspace_bytes_ = std::max<std::size_t>(workspace_bytes_, call.workspace.bytes);
   last_ = std::move(stage);
   last_profile_ = std::move(call.profile);
 }
@@ -240,13 +245,6 @@ Report Engine::plan(const Request& request, const TensorMap& feeds, std::uint64_
     last_profile_.clear();
   }
   return report();
-}
-
-Graph Engine::trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number) {
-  Workspace workspace{.random_key = random_bits(seed, call_number)};
-  Call call(request, feeds, workspace);
-  Stages stages;
-  return in_file_of(model_, [&] { return trace(call, stages); });
 }
 
 /// Runs the stages before it.
@@ -318,10 +316,25 @@ std::shared_ptr<Engine::Stage> Engine::compile(Call& call) {
   return cache_.emplace_front(std::move(entry)).last;
 }
 
+std::optional<Limit> Engine::limit_for(const Plan& plan) const {
+  const MemoryLimit& given = options_.memory_limit;
+  if (given.is_automatic()) return automatic_limit(plan, *backend_, state, workspace_bytes_);
+  if (given.bytes() == INT64_MAX) return std::nullopt;
+  return Limit{static_cast<std::size_t>(given.bytes()), text("memory_limit is {}", size_text(given.bytes()))};
+}
+
 std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
   auto stage = std::make_shared<Stage>();
-  stage->program = std::make_unique<const Program>(with_numerics(std::move(graph), numerics), state, patterns_,
-                                                   backend_.get(), options_);
+  std::optional<Limit> limit;
+  const CompileOptions options{options_.profile, numerics, hints_, [&](const Plan& plan) { return limit = limit_for(plan); }};
+  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_,
+                                                   backend_.get(), options);
+  stage->memory_limit = limit ? static_cast<std::int64_t>(limit->bytes) : 0;
+  if (limit && options_.memory_limit.is_automatic() && !has_told_of_limit_.exchange(true)) {
+    notice(text(
+        R"({}. That is now their limit, at some cost in time; memory_limit sets another, and "none" turns it off.)",
+        limit->description));
+  }
   stage->previous = call.latest;
   stage->host_kernels = stage->program->report().host_kernels + (call.latest ? call.latest->host_kernels : 0);
   stage->cuts_before = std::ssize(call.outcomes);
@@ -337,8 +350,7 @@ std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const 
 }
 
 void Engine::check_feeds(const Request& request, const TensorMap& feeds) const {
-  Names extra(request.extra_feeds.begin(), request.extra_feeds.end());
-  if (!request.extra_feed.empty()) extra.emplace_back(request.extra_feed);
+  const std::span<const std::string> extra = request.extra_feeds;
   for (const auto& [name, feed] : feeds) {
     const int number = blueprint_.find(name);
     if (feed.dtype() == DType::Undefined) fail<InputError>("the feed {} has no elements", quote(name));
@@ -365,7 +377,7 @@ void Engine::forget_programs() {
 
 void Engine::notice(const std::string& message) {
   if (const std::scoped_lock lock(mutex_); !notices_given_.insert(message).second) return;
-  if (options_.session.on_notice) return options_.session.on_notice(message);
+  if (options_.on_notice) return options_.on_notice(message);
   std::ignore = std::fputs(text("intaglio: {}\n", message).c_str(), stderr);
 }
 
@@ -378,6 +390,13 @@ Report Engine::report() const {
   report.host_kernels = last_ ? last_->host_kernels : 0;
   report.cuts = last_ ? last_->cuts_before : 0;
   report.compilations = compilations_;
+  report.memory_limit = last_ ? last_->memory_limit : 0;
+  for (const auto& [name, tensor] : initializers) {
+    report.weight_bytes += static_cast<std::int64_t>(state.contains(name) ? state.at(name).bytes() : tensor.bytes());
+  }
+  for (const auto& [name, tensor] : state) {
+    report.state_bytes += initializers.contains(name) ? 0 : static_cast<std::int64_t>(tensor.bytes());
+  }
   return report;
 }
 

@@ -24,7 +24,6 @@ struct Request {
   /// Sets the graph's outputs and updates.
   std::function<void(Trace&)> trace;
   /// Names that may be fed although they are no inputs of the model.
-  std::string_view extra_feed;
   std::span<const std::string> extra_feeds;
 };
 
@@ -47,8 +46,6 @@ class Engine {
   void run(const Request& request, const TensorMap& feeds, std::uint64_t call_number, std::vector<Tensor>& results);
   /// Compiles what `run` would run, and describes it. Only the stages before cuts are run.
   Report plan(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
-  /// The request's graph as it is imported. The stages before its cuts are run, and it holds for their outcomes only.
-  Graph trace(const Request& request, const TensorMap& feeds, std::uint64_t call_number);
   void check_feeds(const Request& request, const TensorMap& feeds) const;
   /// To be called after a constant has changed.
   void forget_programs();
@@ -80,13 +77,18 @@ class Engine {
   std::shared_ptr<Stage> last_stage(Call& call);
   Graph trace(Call& call, Stages& stages);
   std::shared_ptr<Stage> compile(Call& call);
+  std::optional<Limit> limit_for(const Plan& plan) const;
   std::shared_ptr<Stage> add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe);
 
   Model model_;
   Blueprint blueprint_;
   PatternSet patterns_;
   std::unique_ptr<Backend> backend_;
-  CompileOptions options_;
+  SessionOptions options_;
+  RecomputeHints hints_;
+  /// Of the largest workspace so far.
+  std::atomic<std::size_t> workspace_bytes_ = 0;
+  std::atomic<bool> has_told_of_limit_ = false;
 
   mutable std::mutex mutex_;
   /// The most recently used first.

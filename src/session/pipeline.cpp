@@ -5,27 +5,30 @@
 
 namespace intaglio {
 
-Graph derive(Graph graph, const PatternSet& patterns, Hits& hits) {
+Graph derive(Graph graph, const PatternSet& patterns, Hits& hits, const Numerics& numerics) {
   // Composites are recognised and transposes cancelled first, so that the backward pass inherits both.
   // A tensor whose gradient is asked for stands behind a barrier, which no pattern sees through.
   graph = rewrite(std::move(graph), patterns.of(Phase::Forward), hits);
-  return differentiate(std::move(graph));
+  // Casts and checks come after that, or they would hide the composites.
+  return differentiate(with_numerics(std::move(graph), numerics));
 }
 
 Plan run_pipeline(Graph graph, const PatternSet& patterns, const Backend& backend, Hits& hits,
                   const CompileOptions& options) {
-  graph = derive(std::move(graph), patterns, hits);
+  graph = derive(std::move(graph), patterns, hits, options.numerics);
   // Lowering comes after autodiff: a composite's own derivative is more accurate than its decomposition's.
-  graph = rewrite(std::move(graph), patterns.of(Phase::Lowering), hits,
-                  [&](const Node& node) { return backend.has_kernel(node); });
+  const HasKernel has_kernel = [&](const Node& node) { return backend.has_kernel(node); };
+  graph = rewrite(std::move(graph), patterns.of(Phase::Lowering), hits, has_kernel);
 #ifndef NDEBUG
   verify(graph);
 #endif
-  return make_plan(std::move(graph), backend,
-                   {.fuse = patterns.has(kFuseElementwise),
-                    .in_place = patterns.has(kInPlace),
-                    .hints = &options.hints,
-                    .plan_body = [&](const Graph& body) { return run_pipeline(body, patterns, backend, hits); }});
+  const auto plan_body = [&](const Graph& body) { return run_pipeline(body, patterns, backend, hits); };
+  const auto lower = [&](Graph pieces) {
+    return rewrite(std::move(pieces), PatternSet({"minimal"}).of(Phase::Lowering), hits, has_kernel);
+  };
+  return make_plan(
+      std::move(graph), backend,
+      {patterns.has(kFuseElementwise), patterns.has(kInPlace), &options.hints, plan_body, options.limit_for, lower});
 }
 
 }  // namespace intaglio

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "import/importer.h"
 #include "ir/evaluate.h"
+#include "plan/cost.h"
 #include "session/profile.h"
 #include "transforms/autodiff.h"
 
@@ -22,6 +23,7 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
   };
   for (const Step& step : plan.steps) {
+    report.flops += flops_of(step);
     if (step.node && step.node->attributes.has("groups") && step.node->attributes.integer("groups") == 1) {
       ++hits[kWinograd];
     }
@@ -33,6 +35,8 @@ void describe(const Plan& plan, Hits& hits, Report& report) {
       plan.buffers, [](const Buffer& buffer) { return buffer.overwrites != kNone && buffer.place != Place::State; });
   if (report.in_place > 0) hits[kInPlace] = report.in_place;
   report.kernels = std::ssize(plan.steps);
+  report.recomputed = std::ranges::count_if(plan.steps, &Step::is_repeat);
+  report.pieces = plan.pieces;
   report.host_kernels = host_kernels(plan);
   report.arena_bytes = static_cast<std::int64_t>(plan.arena_bytes);
   report.arena_lower_bound = static_cast<std::int64_t>(plan.arena_lower_bound);
@@ -51,7 +55,7 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
   }
   if (!backend) {
     graph.tidy();
-    reference_graph_ = differentiate(std::move(graph));
+    reference_graph_ = differentiate(with_numerics(std::move(graph), options.numerics));
     report_.target = "reference";
     report_.kernels =
         std::ranges::count_if(reference_graph_.nodes(), [](const auto& node) { return !node->inputs.empty(); });
@@ -62,7 +66,7 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
   executable_ = backend->compile(plan);
   bind(plan);
   describe(plan, hits, report_);
-  for (const Step& step : options.session.profile ? std::span(plan.steps) : std::span<const Step>()) {
+  for (const Step& step : options.profile ? std::span(plan.steps) : std::span<const Step>()) {
     report_.profile.push_back(describe(step));
   }
   report_.target = backend->target();

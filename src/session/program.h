@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "intaglio/session.h"
 #include "session/pipeline.h"
 
 namespace intaglio {

@@ -1,0 +1,174 @@
+// Fits a plan under a limit: by repeating steps if that is enough, and otherwise with ever smaller pieces too.
+#include <cmath>
+#include <deque>
+
+#include "intaglio/memory.h"
+#include "plan/passes.h"
+#include "plan/pieces.h"
+#include "plan/recompute.h"
+
+namespace intaglio {
+namespace {
+
+/// One way to cut the graph, or to leave it whole.
+class Draft {
+ public:
+  Draft(Plan ordered, const Backend& backend, const PlanOptions& options)
+      : plan_(std::move(ordered)), flow_(plan_, backend, options), backend_(backend), in_place_(options.in_place) {}
+
+  const Plan& plan() const { return plan_; }
+
+  /// Packing wastes a little, and repeats keep a few slight buffers, so the budget has to lie a little below the limit.
+  std::optional<Plan> within(std::size_t limit) const {
+    constexpr int kTries = 6;
+    std::size_t budget = limit;
+    for (int attempt = 0; attempt < kTries && budget >= flow_.least_bytes; ++attempt) {
+      const std::optional<Schedule> schedule = schedule_within(flow_, budget);
+      if (!schedule) break;
+      std::size_t excess = 0;
+      if (schedule->peak <= limit) {
+        Plan plan = packed(*schedule, limit);
+        if (plan.arena_bytes <= limit) return plan;
+        excess = plan.arena_bytes - limit;
+        budget = std::min(budget, schedule->peak);
+      }
+      budget -= std::min(budget, std::max(excess / 2, limit / 100 << attempt) + 1);
+    }
+    return std::nullopt;
+  }
+
+  /// It does not depend on the limit, so the figure in a refusal is sure to do. There is none if it cannot beat
+  /// `known`.
+  std::optional<Plan> smallest(std::size_t known) const {
+    if (flow_.least_bytes >= known) return std::nullopt;
+    Schedule best = unlimited();
+    auto low = static_cast<double>(flow_.least_bytes) + 1;
+    auto high = static_cast<double>(best.peak);
+    for (double budget = low; budget * 1.03 < high; budget = std::sqrt(low * high)) {
+      std::optional<Schedule> schedule = schedule_within(flow_, static_cast<std::size_t>(budget));
+      (schedule && static_cast<double>(schedule->peak) <= budget ? high : low) = budget;
+      if (!schedule || schedule->peak >= best.peak) continue;
+      high = std::min(high, static_cast<double>(schedule->peak));
+      best = std::move(*schedule);
+    }
+    return packed(best, best.peak + (best.peak / 25));
+  }
+
+  Schedule unlimited() const {
+    std::optional<Schedule> schedule = schedule_within(flow_, SIZE_MAX);
+    expect(schedule.has_value(), "recompute: the hints would repeat too much work");
+    return std::move(*schedule);
+  }
+
+  Plan packed(const Schedule& schedule, std::optional<std::size_t> limit) const {
+    Plan plan = with_repeats(plan_, schedule);
+    if (in_place_) overwrite_dying_inputs(plan, backend_);
+    pack_arena(plan, limit);
+    return plan;
+  }
+
+  /// Gives up the graph, which the plan's steps point into.
+  Plan hand_over(Plan plan) {
+    plan.graph = std::move(plan_.graph);
+    return plan;
+  }
+
+ private:
+  Plan plan_;
+  Dataflow flow_;
+  const Backend& backend_;
+  bool in_place_;
+};
+
+/// The steps' results in the arena, largest first.
+std::vector<std::pair<const Step*, const Access*>> largest_tensors(const Plan& plan) {
+  std::vector<std::pair<const Step*, const Access*>> found;
+  for (const Step& step : plan.steps) {
+    for (const Access& output : step.outputs) {
+      if (plan.buffers[output.buffer].place == Place::Arena) found.emplace_back(&step, &output);
+    }
+  }
+  std::ranges::sort(found, {}, [&](const auto& each) {
+    return std::pair(~plan.buffers[each.second->buffer].bytes, each.second->buffer);
+  });
+  return found;
+}
+
+[[noreturn]] void refuse_limit(const Limit& limit, std::size_t least, const Plan& whole) {
+  constexpr std::size_t kMostNamed = 5;
+  // Rounded up to the digits that are shown, so that either figure will do.
+  std::size_t unit = 1;
+  while (least > 1000 * unit) unit *= 10;
+  const auto shown = static_cast<std::int64_t>((least + unit - 1) / unit * unit);
+  Error error(text("{}, but the least that would do is {} bytes ({}). The largest tensors are:", limit.description,
+                   least, size_text(shown)));
+  const auto largest = largest_tensors(whole);
+  for (const auto& [step, access] : std::span(largest).first(std::min(kMostNamed, largest.size()))) {
+    const Origin* origin = step->origins.empty() ? nullptr : step->origins.back();
+    error.advise(text("  {}, {}{}", size_text(static_cast<std::int64_t>(whole.buffers[access->buffer].bytes)),
+                      Type{access->dtype, access->layout.shape}, origin ? ", of " + origin->description : ""));
+  }
+  throw Error(std::move(error));
+}
+
+/// The plan of the graph in pieces, unless that would make it too large.
+std::optional<Plan> order_in_pieces(const Graph& whole, const Shares& shares, const Backend& backend,
+                                    const PlanOptions& options) {
+  constexpr std::int64_t kMostNewNodes = 50'000;
+  std::int64_t new_nodes = 0;
+  std::int64_t pieces = 1;
+  for (const std::optional<Share>& share : shares) {
+    new_nodes += share ? share->pieces : 0;
+    pieces = std::max(pieces, share ? share->pieces : 1);
+  }
+  if (new_nodes == 0 || new_nodes > kMostNewNodes) return std::nullopt;
+  Graph graph = in_pieces(whole, shares);
+  const auto lacks_kernel = [&](const auto& node) {
+    return node->op->kind == Kind::Composite && !backend.has_kernel(*node);
+  };
+  if (std::ranges::any_of(graph.nodes(), lacks_kernel)) graph = options.lower(std::move(graph));
+  add_copies(graph, backend);
+  Plan plan = ordered_plan(std::move(graph), backend, options);
+  plan.pieces = pieces;
+  return plan;
+}
+
+}  // namespace
+
+Plan obey_hints(Plan ordered, const Backend& backend, const PlanOptions& options) {
+  Draft draft(std::move(ordered), backend, options);
+  return draft.hand_over(draft.packed(draft.unlimited(), std::nullopt));
+}
+
+Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const PlanOptions& options) {
+  constexpr int kRounds = 4;
+  constexpr std::size_t kSmallestPiece = 1024;
+  std::deque<Draft> drafts;
+  Draft& whole = drafts.emplace_back(ordered_plan(std::move(graph), backend, options), backend, options);
+  if (std::optional<Plan> plan = whole.within(limit.bytes)) return whole.hand_over(std::move(*plan));
+  // Repeats alone keep every bit, so they get every chance.
+  std::optional<Plan> smallest = whole.smallest(limit.bytes + 1);
+  if (smallest && smallest->arena_bytes <= limit.bytes) return whole.hand_over(std::move(*smallest));
+
+  const auto largest = largest_tensors(whole.plan());
+  std::size_t piece_bytes = largest.empty() ? 0 : whole.plan().buffers[largest[0].second->buffer].bytes;
+  Shares tried;
+  for (int round = 0; round < kRounds && (piece_bytes /= 4) >= kSmallestPiece; ++round) {
+    const Shares shares = choose_shares(whole.plan().graph, piece_bytes);
+    if (std::exchange(tried, shares) == shares) continue;
+    std::optional<Plan> ordered = order_in_pieces(whole.plan().graph, shares, backend, options);
+    if (!ordered) continue;
+    Draft& draft = drafts.emplace_back(std::move(*ordered), backend, options);
+    if (std::optional<Plan> plan = draft.within(limit.bytes)) return draft.hand_over(std::move(*plan));
+  }
+
+  std::size_t least = SIZE_MAX;
+  for (Draft& draft : drafts) {
+    std::optional<Plan> plan = &draft == &whole && smallest ? std::move(smallest) : draft.smallest(least);
+    if (plan && plan->arena_bytes <= limit.bytes) return draft.hand_over(std::move(*plan));
+    if (plan) least = std::min(least, plan->arena_bytes);
+  }
+  refuse_limit(limit, least, whole.plan());
+}
+
+}  // namespace intaglio
