@@ -170,7 +170,9 @@ Divisions divisions_of(const Node& node) {
   if (node.is(op::Scatter)) return {{{0, 0, 0}, {0}}, {{kCarried, 1, 1}, {kCarried}}};
   return along_axes(node, [&](std::int64_t axis) {
     if (is_any_of(node, {&op::MaxPool, &op::MaxPoolGradient, &op::OverlapAdd})) return axis == 0;
-    if (is_any_of(node, {&op::MaskedSoftmax, &op::RmsNormalize, &op::RowNormGradient, &op::CrossEntropy, &op::CrossEntropyGradient})) return axis < std::ssize(shape) - 1;
+    if (is_any_of(node, {&op::MaskedSoftmax, &op::RmsNormalize, &op::RowNormGradient, &op::CrossEntropy,
+                         &op::CrossEntropyGradient}))
+      return axis < std::ssize(shape) - 1;
     if (is_any_of(node, {&op::Softmax, &op::SoftmaxGradient, &op::Concat})) return axis != attributes.integer("axis");
     if (node.is(op::Normalize)) return !contains(attributes.ints("axes"), axis);
     if (node.is(op::Pad)) return shape[axis] == node[0].shape()[axis];

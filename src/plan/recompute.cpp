@@ -5,7 +5,6 @@
 
 #include <climits>
 #include <cmath>
-#include <cstdlib>
 #include <queue>
 
 #include "base/layout.h"
@@ -19,10 +18,8 @@ constexpr double kMostCost = 3;
 constexpr std::size_t kMostSteps = 6;
 /// Bounds the search for the steps that dropping one buffer would bring back.
 constexpr std::size_t kMostRevived = 200;
-double knob(const char* n, double d) {
-  const char* v = std::getenv(n);
-  return v ? std::atof(v) : d;
-}
+/// How much the waiting work beside a buffer counts, against the work that dropping it adds.
+constexpr double kNeighbourWeight = 0.3;
 
 /// Connected sets of the steps that wait to be repeated, with their costs. They never split, which errs on the high
 /// side.
@@ -222,8 +219,8 @@ class Simulation {
     }
     std::ranges::sort(beside);
     beside.erase(std::ranges::unique(beside).begin(), beside.end());
-    for (const int stretch : beside) cost += beta_ * std::max(stretches_.cost(stretch), 0.0);
-    return cost / std::max(area - held_longer, area / 16) * std::pow(time - now_ + 0.5, gamma_);
+    for (const int stretch : beside) cost += kNeighbourWeight * std::max(stretches_.cost(stretch), 0.0);
+    return cost / std::max(area - held_longer, area / 16);
   }
 
   void drop(int buffer) {
@@ -259,7 +256,6 @@ class Simulation {
   std::size_t used_ = 0;
   int now_ = 0;
   int searches_ = 0;
-  double beta_ = knob("BETA", 0.3), gamma_ = knob("GAMMA", 0);
 };
 
 }  // namespace

@@ -326,9 +326,9 @@ std::optional<Limit> Engine::limit_for(const Plan& plan) const {
 std::shared_ptr<Engine::Stage> Engine::add_stage(Call& call, Graph graph, const std::function<void(Stage&)>& describe) {
   auto stage = std::make_shared<Stage>();
   std::optional<Limit> limit;
-  const CompileOptions options{options_.profile, numerics, hints_, [&](const Plan& plan) { return limit = limit_for(plan); }};
-  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_,
-                                                   backend_.get(), options);
+  const CompileOptions options{options_.profile, numerics, hints_,
+                               [&](const Plan& plan) { return limit = limit_for(plan); }};
+  stage->program = std::make_unique<const Program>(std::move(graph), state, patterns_, backend_.get(), options);
   stage->memory_limit = limit ? static_cast<std::int64_t>(limit->bytes) : 0;
   if (limit && options_.memory_limit.is_automatic() && !has_told_of_limit_.exchange(true)) {
     notice(text(
