@@ -47,7 +47,7 @@ Tensor evaluate_scatter(const Node& node, const Tensors& in) {
 }
 
 /// All that tie for a place, the original among them, share its gradient equally.
-Value extreme_derivative(const Backward& d) {
+Value scattered_extreme_derivative(const Backward& d) {
   const Value g = widen(d.g);
   const Value stays = equal(d[0], d.y) | is_nan(d[0]);
   const Value wins = equal(d[2], gather(d.y, d[1])) | is_nan(d[2]);
@@ -73,7 +73,7 @@ Value product_derivative(const Backward& d) {
 Value scatter_derivative(const Backward& d) {
   const Op* combine = scatter_combiner(d.node);
   if (combine == &op::Add) return d.wrt == 0 ? d.g : gather(d.g, d[1]);
-  if (combine) return combine == &op::Mul ? product_derivative(d) : extreme_derivative(d);
+  if (combine) return combine == &op::Mul ? product_derivative(d) : scattered_extreme_derivative(d);
   if (d.wrt == 0) return scatter(d.g, d[1], full_like(d[2], 0), "replace");
   // Of several updates to one place, only the last counts.
   const Shape turns_shape{d[1].shape()[0], d[1].shape()[1], 1};

@@ -84,7 +84,7 @@ Value initialized(const Call& call) {
   return call.graph().full({kTypes[number], call.ints("shape")}, 0);
 }
 
-void add_functions(OperatorRegistry& ops) {
+void add_graphcore_functions(OperatorRegistry& ops) {
   const Definition exemplary{.inputs = {{"input", one_of(DType::Float16, DType::Float32)}}};
   ops.add("Expm1", graphcore(), exemplary, just(op::Expm1));
   ops.add("Log1p", graphcore(), exemplary, just(op::Log1p));
@@ -161,7 +161,7 @@ void add_arrangements(OperatorRegistry& ops) {
 }  // namespace
 
 void add_graphcore(OperatorRegistry& ops) {
-  add_functions(ops);
+  add_graphcore_functions(ops);
   add_arrangements(ops);
   add_graphcore_indexing(ops);
   add_graphcore_layers(ops);

@@ -136,7 +136,7 @@ Values multi_head_attention(const Call& call) {
   return multi_headed(call, {heads[0], heads[1], heads[2], call[4], call[5], call[6], call[7], call[8], call[9]});
 }
 
-Value rotary_embedding(const Call& call) {
+Value microsoft_rotary_embedding(const Call& call) {
   const Value input = call[0];
   expect(input.rank() >= 3 && call[2].rank() == 2 && call[2].size() > 0, "cannot rotate {} by a table of shape {}",
          input.shape(), call[2].shape());
@@ -196,7 +196,7 @@ void add_microsoft_attention(OperatorRegistry& ops) {
                           {"rotary_embedding_dim", 0},
                           {"scale", 1.0}},
            .note = "As in ONNX Runtime, `scale` has no effect"},
-          rotary_embedding);
+          microsoft_rotary_embedding);
   add_group_query_attention(ops);
 }
 

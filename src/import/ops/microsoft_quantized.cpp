@@ -134,12 +134,12 @@ Value quantized_gather(const Call& call) {
 }  // namespace
 
 void add_microsoft_quantized(OperatorRegistry& ops) {
-  constexpr TypeSet kBytes = one_of(DType::UInt8);
+  constexpr TypeSet kPackedBytes = one_of(DType::UInt8);
   ops.add("MatMulNBits", microsoft(),
           {.inputs = {{"A", kFloats},
-                      setting("B", kBytes),
+                      setting("B", kPackedBytes),
                       setting("scales", like(0)),
-                      optional_setting("zero_points", kBytes | kFloats),
+                      optional_setting("zero_points", kPackedBytes | kFloats),
                       optional_setting("g_idx", kIndices),
                       optional_input("bias")},
            .attributes = {required("K", 0),
@@ -151,7 +151,7 @@ void add_microsoft_quantized(OperatorRegistry& ops) {
            .note = "The weights and scales are frozen, and are expanded on each call. A is never quantised"},
           quantized_product);
   ops.add("GatherBlockQuantized", microsoft(),
-          {.inputs = {setting("data", kBytes | kSmallIntegers | kSmallFloats), setting("indices", kIndices),
+          {.inputs = {setting("data", kPackedBytes | kSmallIntegers | kSmallFloats), setting("indices", kIndices),
                       setting("scales", kFloats), optional_setting("zero_points", like(0))},
            .attributes = {{"bits", 4}, {"block_size", 128}, {"gather_axis", 0}, {"quantize_axis", 1}},
            .result = like(2)},

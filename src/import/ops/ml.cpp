@@ -7,7 +7,7 @@
 namespace intaglio {
 namespace {
 
-constexpr TypeSet kFloat32 = one_of(DType::Float32);
+constexpr TypeSet kOnlyFloat32 = one_of(DType::Float32);
 constexpr TypeSet kFeatures = kIndices | one_of(DType::Float32, DType::Float64);
 
 Since ml(std::int64_t version = 1) { return since(version, "ai.onnx.ml"); }
@@ -91,7 +91,7 @@ Value zipped(const Call& call) {
 
 // The encoders.
 
-Value one_hot(const Call& call) {
+Value one_hot_encoded(const Call& call) {
   const Tensor categories = one_vector_among(call, {"cats_strings", "cats_int64s"});
   Value at = Vocabulary(categories).positions(is_float(call[0].dtype()) ? cast(call[0], DType::Int64) : call[0]);
   const auto count = static_cast<double>(categories.size());
@@ -131,8 +131,8 @@ void add_encoders(OperatorRegistry& ops) {
   ops.add("OneHotEncoder", ml(),
           {.inputs = {{"X", kFeatures | kStrings}},
            .attributes = {allowed("cats_strings", Names()), allowed("cats_int64s", Ints()), {"zeros", 1}},
-           .result = kFloat32},
-          one_hot);
+           .result = kOnlyFloat32},
+          one_hot_encoded);
   ops.add("CategoryMapper", ml(),
           {.inputs = labels,
            .attributes = {required("cats_strings", Names()), required("cats_int64s", Ints()), string, integer},
@@ -220,12 +220,12 @@ Values classified(const Call& call) {
 
 void add_linear_models(OperatorRegistry& ops) {
   const std::vector<InputRule> inputs{
-      {"X", kFeatures}, {"coefficients", kFloat32}, {"intercepts", kFloat32, Arity::Optional}};
+      {"X", kFeatures}, {"coefficients", kOnlyFloat32}, {"intercepts", kOnlyFloat32, Arity::Optional}};
   const AttributeRule transform{"post_transform", "NONE"};
   const std::string note = "The coefficients and intercepts are trained, and saved as attributes again.";
   ops.add(
       "LinearRegressor", ml(),
-      {.inputs = inputs, .attributes = {{"targets", 1}, transform}, .result = kFloat32, .note = note},
+      {.inputs = inputs, .attributes = {{"targets", 1}, transform}, .result = kOnlyFloat32, .note = note},
       [](const Call& call) { return transformed(linear_scores(call, call.integer("targets")), post_transform(call)); });
   ops.add("LinearClassifier", ml(),
           {.inputs = inputs,
@@ -243,11 +243,13 @@ void add_linear_models(OperatorRegistry& ops) {
 
 void add_ml(OperatorRegistry& ops) {
   const std::vector<InputRule> features{{"X", kFeatures}};
-  ops.add(
-      "Scaler", ml(),
-      {.inputs = features, .attributes = {allowed("offset", Reals()), allowed("scale", Reals())}, .result = kFloat32},
-      scaled);
-  ops.add("Normalizer", ml(), {.inputs = features, .attributes = {{"norm", "MAX"}}, .result = kFloat32}, normalized);
+  ops.add("Scaler", ml(),
+          {.inputs = features,
+           .attributes = {allowed("offset", Reals()), allowed("scale", Reals())},
+           .result = kOnlyFloat32},
+          scaled);
+  ops.add("Normalizer", ml(), {.inputs = features, .attributes = {{"norm", "MAX"}}, .result = kOnlyFloat32},
+          normalized);
   ops.add("Imputer", ml(),
           {.inputs = features,
            .attributes = {allowed("imputed_value_floats", Reals()),
@@ -256,13 +258,14 @@ void add_ml(OperatorRegistry& ops) {
                           {"replaced_value_int64", 0}}},
           imputed);
   ops.add("Binarizer", ml(), {.inputs = features, .attributes = {{"threshold", 0.0}}}, binarized);
-  ops.add(
-      "FeatureVectorizer", ml(),
-      {.inputs = {{"X", kFeatures, Arity::Variadic}}, .attributes = {{"inputdimensions", Ints()}}, .result = kFloat32},
-      vectorized);
+  ops.add("FeatureVectorizer", ml(),
+          {.inputs = {{"X", kFeatures, Arity::Variadic}},
+           .attributes = {{"inputdimensions", Ints()}},
+           .result = kOnlyFloat32},
+          vectorized);
   ops.add("ArrayFeatureExtractor", ml(), {.inputs = {{"X", kFeatures | kStrings}, setting("Y")}}, extracted);
   ops.add("ZipMap", ml(),
-          {.inputs = {{"X", kFloat32}},
+          {.inputs = {{"X", kOnlyFloat32}},
            .attributes = {allowed("classlabels_strings", Names()), allowed("classlabels_int64s", Ints())},
            .result = one_of(DType::Maps)},
           zipped);
