@@ -79,8 +79,9 @@ Value before_normalizing(const Source& quotient, std::int64_t axis) {
   return (terms.is(op::Abs) ? Source(terms[0]) : terms).value.same(dividend.value) ? dividend.value : Value();
 }
 
-/// The axis of a view's or a cast's operand that holds all that `axis` of the result does, or -1.
+/// The axis of the operand of a view, cast or gather that holds all that `axis` of the result does, or -1.
 std::int64_t axis_before(const Source& source, std::int64_t axis) {
+  if (source.is(op::Gather)) return axis == 1 ? -1 : axis;
   if (!source.is_view()) return source.is_float_cast() ? axis : -1;
   const Shape& before = source[0].shape();
   const Shape& after = source.value.shape();
@@ -112,13 +113,21 @@ Unsquashed behind(Value scores, std::int64_t axis, int depth) {
   if (const std::int64_t before = axis_before(source, axis); before >= 0 && scores.shape()[axis] > 1) {
     Unsquashed found = behind(source[0], before, depth + 1);
     if (!found.logits.same(source[0])) {
-      if (source.is_view()) found.logits = apply(*source.value.node().op, {found.logits}, source.attributes());
+      Values operands = source.value.node().inputs;
+      operands[0] = found.logits;
+      if (!source.is(op::Cast)) found.logits = apply(*source.value.node().op, operands, source.attributes());
       return unless_watched(found, source.is_watched);
     }
   }
   if (const Value z = logit_of(scores)) {
     if (z.shape()[axis] == 1) return {concat({-z, z}, axis) / 2, true};
-    return {z.shape()[axis] == 2 && are_opposite_sigmoids(scores) ? z / 2 : z, true};
+    if (z.shape()[axis] == 2 && are_opposite_sigmoids(scores)) return {z / 2, true};
+    return {.logits = z, .were_probabilities = true, .were_independent = true};
+  }
+  if (source.is(op::Log)) {
+    const Unsquashed found = behind(source[0], axis, depth + 1);
+    const bool is_log_softmax = found.were_probabilities && !found.were_independent && scores.shape()[axis] > 1;
+    return is_log_softmax ? unless_watched({found.logits}, source.is_watched) : Unsquashed{scores};
   }
   if (source.is_along(op::LogSoftmax, axis)) return unless_watched({source[0]}, source.is_watched);
   const Value shares = before_normalizing(source, axis);

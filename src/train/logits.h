@@ -8,6 +8,8 @@ struct Unsquashed {
   Value logits;
   /// As opposed to logits or log-probabilities.
   bool were_probabilities = false;
+  /// Whether each class had a sigmoid of its own, so that they did not add up to 1.
+  bool were_independent = false;
 };
 
 /// What a cross-entropy should take the softmax of, along `axis`: `scores`, unless the model has squashed its logits

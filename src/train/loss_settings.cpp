@@ -29,8 +29,8 @@ std::string_view unmet_by(const Loss& loss, std::string_view setting, const Attr
   if (setting != "reduction") return "";
   const auto& reduction = std::get<std::string>(value);
   if (reduction == "mean" || reduction == "sum") return "";
-  return loss.kind == Loss::Kind::KLDivergence ? unless(reduction == "batchmean", "'batchmean', 'mean' or 'sum'")
-                                               : "'mean' or 'sum'";
+  return loss.kind == Loss::Kind::KLDivergence ? unless(reduction == "batchmean", "batchmean, mean or sum")
+                                               : "mean or sum";
 }
 
 Loss loss_of(Loss::Kind kind, std::string prediction, std::string target, Attributes settings) {

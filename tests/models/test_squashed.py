@@ -17,7 +17,7 @@ CLASSES = [
 ]
 PAIRS = ["binary_sigmoid", "binary_cat", "binary_stack", "binary_softmax"]
 CASES = [("CrossEntropy", name) for name in CLASSES + PAIRS]
-CASES += [("NegativeLogLikelihood", name) for name in ["softmax", "log_softmax", "pixels", *PAIRS]]
+CASES += [("NegativeLogLikelihood", name) for name in ["softmax", "log_softmax", "log_of_softmax", "pixels", *PAIRS]]
 CASES += [("BinaryCrossEntropy", name) for name in ["binary_squeezed", "binary_indexed", *PAIRS]]
 CASES += [("CrossEntropy", name) for name in ["binary_squeezed", "binary_indexed"]]
 

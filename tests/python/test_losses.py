@@ -84,6 +84,17 @@ def test_accuracy_counts_each_prediction_once():
         assert_close(found["accuracy"], are_right.mean())
 
 
+def test_settings_may_be_text_as_the_command_line_gives_them():
+    def loss(**settings):
+        return ig.losses.Loss._of(ig._core.named_loss("cross-entropy", "logits", "some_labels", settings))
+
+    trainer = trainer_for(perceptron(), loss=loss(weight="0.5,2,1.25", label_smoothing="0.2", shift="false", axis="2"))
+    assert_close(trainer.step(feeds_of(BATCHES[0], ["some_labels"]))["loss"], PYTORCH["both"]["losses"][0])
+    for settings in ({"weight": "1,"}, {"axis": "1.5"}, {"axis": 1.5}, {"label_smoothing": ""}, {"delta": "1"}):
+        with pytest.raises(ig.OptionError, match=next(iter(settings))):
+            loss(**settings)
+
+
 def test_a_formula_is_not_saved():
     loss, names = focal()
     trainer = trainer_for(perceptron(), loss=loss, optimizer=ig.optim.SGD(lr=0))
@@ -142,19 +153,19 @@ def test_unsquashing_is_announced(caplog):
 @pytest.mark.parametrize(
     ("loss", "feeds", "message"),
     [
-        (ig.losses.CrossEntropy("y", "t", weight=[1, 2]), {"t": np.zeros((2, 2), int)}, "2 numbers, but 'y' has 3"),
+        (ig.losses.CrossEntropy("y", "t", weight=[1, 2]), {"t": np.zeros((2, 2), int)}, '2 numbers, but "y" has 3'),
         (ig.losses.CrossEntropy("y", "t"), {"t": np.full((2, 2, 3), -1.0)}, "needs probabilities"),
         (ig.losses.CrossEntropy("y", "t"), {"t": np.zeros((2, 2))}, "must be integers"),
-        (ig.losses.BinaryCrossEntropy("y", "t"), {"t": np.full((2, 2, 3), 2)}, "'t' holds 2"),
-        (ig.losses.BinaryCrossEntropy("y", "t", from_logits=False), {"t": np.ones((2, 2, 3))}, "'y' holds"),
+        (ig.losses.BinaryCrossEntropy("y", "t"), {"t": np.full((2, 2, 3), 2)}, '"t" holds 2'),
+        (ig.losses.BinaryCrossEntropy("y", "t", from_logits=False), {"t": np.ones((2, 2, 3))}, '"y" holds'),
         (ig.losses.L1("y", "t"), {"t": np.zeros((2, 1, 3))}, "has the shape"),
-        (ig.losses.Huber("y", "t"), {"t": np.full((2, 2, 3), "a")}, "'t'"),
+        (ig.losses.Huber("y", "t"), {"t": np.full((2, 2, 3), "a")}, '"t"'),
         (ig.losses.Cosine("y", "x", labels="t"), {"t": np.zeros((2, 2))}, "must be 1 or -1"),
         (ig.losses.CTC("y", "t"), {"t": np.ones((2, 2), int)}, "too long for its frames"),
         (ig.losses.CTC("y", "t"), {"t": np.ones((3, 1), int)}, "batch_first=True"),
         (ig.losses.CTC("y", "t"), {"t": np.full((2, 1), 3)}, "label"),
-        (ig.losses.CTC("y", "t", input_lengths="n"), {"t": np.ones((2, 1), int)}, "'n' was not fed"),
-        (ig.losses.L1("y", "t") + "missing", {}, "'missing'"),
+        (ig.losses.CTC("y", "t", input_lengths="n"), {"t": np.ones((2, 1), int)}, '"n" was not fed'),
+        (ig.losses.L1("y", "t") + "missing", {}, '"missing"'),
         (ig.losses.Custom(parse("(float[2] a) => (float[2] b) { b = Neg(a) }")), {}, "reads no tensor"),
         (ig.losses.Custom(parse("(float[2] y) => (float[2] b) { b = Neg(y) }")), {}, "formula does not take"),
     ],
@@ -167,7 +178,7 @@ def test_faulty_operands_are_refused(loss, feeds, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: ig.losses.L1("y", "t", reduction="none"), "'mean' or 'sum'"),
+        (lambda: ig.losses.L1("y", "t", reduction="none"), "mean or sum"),
         (lambda: ig.losses.Huber("y", "t", delta=0), "positive"),
         (lambda: ig.losses.CrossEntropy("y", "t", label_smoothing=2), "from 0 to 1"),
         (lambda: ig.losses.CrossEntropy("y", "t", weight=[1, -1]), "at least 0"),

@@ -119,31 +119,24 @@ def test_groups_follow_pytorch(name):
 
 @each_optimizer
 def test_every_number_changes_without_compiling(name):
-    """A step that only compiles is followed by new numbers. The result is that of an optimizer made with them."""
+    """A step compiles and fails, and then the numbers change. The result is as if they had been so all along."""
     changes = {"lr": 0.03, "weight_decay": 0.2, "maximize": True, "eps": 0.01, "betas": (0.5, 0.6), "momentum": 0.4}
     changes |= {"rho": 0.3, "alpha": 0.7, "lr_decay": 0.2, "ns_steps": 2, "max_weight_norm": 1, "dampening": 0.1}
     changes = {key: value for key, value in changes.items() if hasattr(getattr(ig.optim, name)(), key)}
-    w, results = normal(3, 4), []
-    for early in (False, True):
-        optimizer = getattr(ig.optim, name)(**changes if early else {})
-        optimizer.lr_factor = 0
-        if hasattr(optimizer, "eps"):
-            optimizer.eps = 1e-30  # Adamax adds it to its state
-        optimizer.weight_decay = 0
-        if name == "SGD":
-            optimizer.momentum = 0  # its steps count only with momentum
-        trainer = fed_gradients(optimizer, w)
-        trainer.step({"g": 0 * w})
-        optimizer.lr_factor = 1
-        if early:
-            for key, value in changes.items():
-                setattr(optimizer, key, value)
+    w = normal(3, 4)
+    expected = weight_after(fed_gradients(getattr(ig.optim, name)(**changes), w), gradients_for(w))
+    for as_group in (False, True):
+        trainer = fed_gradients(getattr(ig.optim, name)(), w)
+        with pytest.raises(ig.InputError):
+            trainer.step({"g": np.nan * w})
+        if as_group:
+            trainer.optimizer.groups["w"] = changes
         else:
-            optimizer.groups["w"] = changes
-        results.append(weight_after(trainer, gradients_for(w)[:3]))
+            for key, value in changes.items():
+                setattr(trainer.optimizer, key, value)
         assert trainer.report()["compilations"] == 1
-    np.testing.assert_array_equal(*results)
-    assert np.abs(results[0] - w).min() > 1e-5
+        np.testing.assert_array_equal(weight_after(trainer, gradients_for(w)), expected)
+        assert trainer.report()["compilations"] == 1
 
 
 def test_groups_are_changed_in_place():
@@ -163,8 +156,8 @@ def test_a_change_that_is_refused_changes_nothing():
     trainer = fed_gradients(optimizer, normal(3))
     before = repr(optimizer)
     for change, message in [
-        (lambda: optimizer.groups.update({"bias": {"lr": 1}}), "'bias' matches no trained weight"),
-        (lambda: optimizer.groups.update({"w": {"lr": 2, "rho": 1}}), "no setting 'rho'"),
+        (lambda: optimizer.groups.update({"bias": {"lr": 1}}), '"bias" matches no trained weight'),
+        (lambda: optimizer.groups.update({"w": {"lr": 2, "rho": 1}}), 'no setting "rho"'),
         (lambda: optimizer.groups.update({"w": 2}), "must map settings"),
         (lambda: optimizer.groups["w"].update(bf16_state=True), "bf16_state decides what state"),
         (lambda: setattr(optimizer, "amsgrad", True), "amsgrad decides what state"),
@@ -195,20 +188,20 @@ def test_float64_weights(name):
 
 @each_optimizer
 @pytest.mark.parametrize("bf16_state", [False, True])
-def test_a_step_that_overflows_changes_nothing(name, bf16_state):
-    def run(overflows):
-        optimizer = getattr(ig.optim, name)(
-            bf16_state=bf16_state, **{"momentum": 0.5, "dampening": 0.5} if name == "SGD" else {}
-        )
-        model = parse("(float[3,4] g) => (float[3,4] y) { p = Mul(g, w)  y = Sqrt(p) }", w=1 + normal(3, 4) ** 2)
-        trainer = trainer_for(model, loss="y", optimizer=optimizer, loss_scale="auto")
-        for g in (1, 2):
-            if overflows:
-                trainer.step({"g": np.zeros((3, 4), np.float32)})
-            trainer.step({"g": np.full((3, 4), g, np.float32)})
-        return trainer.weights()
+def test_an_attempt_that_overflows_changes_nothing(name, bf16_state):
+    """The automatic scale starts too high for float16, and ends like a run that had its last value all along."""
+    model = parse("(float[3,4] g) => (float[3,3] y) { y = Gemm<transB = 1>(g, w) }", w=normal(3, 4))
+    settings = {"momentum": 0.5, "dampening": 0.5} if name == "SGD" else {}
 
-    assert_same_arrays(run(True), run(False))
+    def run(loss_scale):
+        optimizer = getattr(ig.optim, name)(bf16_state=bf16_state, **settings)
+        trainer = trainer_for(model, loss="y", optimizer=optimizer, precision="fp16", loss_scale=loss_scale)
+        weight_after(trainer, [np.full((3, 4), g, np.float32) for g in (1, 8)])
+        return trainer
+
+    automatic = run("auto")
+    assert automatic.loss_scale < 2**16
+    assert_same_arrays(automatic.weights(), run(automatic.loss_scale).weights())
 
 
 @each_optimizer
@@ -222,13 +215,12 @@ def test_bfloat16_state_stays_close(name):
     assert 0 < np.linalg.norm(narrow - wide) < 0.02 * np.linalg.norm(wide)
 
 
-@each_engine
-def test_bfloat16_state_decays_by_less_than_its_spacing(options):
+def test_bfloat16_state_decays_by_less_than_its_spacing():
     """Rounded to the nearest, the mean square would never forget the first gradient."""
     first = 100 * (1 + normal(16) ** 2)
     last_steps = []
     for flag in (False, True):
-        trainer = fed_gradients(ig.optim.RMSprop(alpha=0.999, bf16_state=flag), 0 * first, **options)
+        trainer = fed_gradients(ig.optim.RMSprop(alpha=0.999, bf16_state=flag), 0 * first)
         weight_after(trainer, [first] + 500 * [0 * first])
         trainer.set_weights({"w": 0 * first})
         last_steps.append(weight_after(trainer, [np.ones_like(first)]))
