@@ -47,7 +47,8 @@ void Accumulator::set_gradients(const TensorMap& gradients) {
     if (!is_float(given.dtype()) || given.shape() != held->second.shape()) {
       fail<InputError>("the gradient of {} is {}, not {}", quote(weight), held->second.type(), given.type());
     }
-    if (!is_all_finite(writes[weight] = given.cast(held->second.dtype()))) {
+    writes[weight] = given.cast(held->second.dtype());
+    if (!is_all_finite(writes[weight])) {
       fail<InputError>("the gradient of {} holds a NaN or an infinity", quote(weight));
     }
   }

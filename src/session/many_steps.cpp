@@ -40,8 +40,9 @@ class KeptTensor {
       return;
     }
     if (step == 0) start(value.type());
-    if (value.type() != type_)
+    if (value.type() != type_) {
       fail<InputError>(R"(it was {} and is now {}, so only "last" can be kept)", type_, value.type());
+    }
     if (keep_.kind() == Keep::Kind::Sum) {
       is_float(type_.dtype) ? add<double>(value) : add<std::uint64_t>(value);
     } else if ((step + 1) % keep_.every() == 0) {

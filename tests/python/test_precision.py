@@ -91,6 +91,27 @@ def test_mixed_precision_follows_float32(precision, more):
     assert found[-1] < found[0] / 2
 
 
+def test_mixed_precision_keeps_attention_fused():
+    graph = """(float[2,32,16] x) => (float[2,32,16] y) {
+        q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(q, k)  shares = Softmax(scores)
+        y = MatMul(shares, x) }"""
+    model, feeds = parse(graph, w=normal(16, 16) / 16), {"x": normal(2, 32, 16)}
+    session = ig.InferenceSession(model, precision="bf16", threads=1)
+    assert_close(session.run(None, feeds), run_in_onnxruntime(model, feeds), 0, 0.03)
+    assert session.report()["patterns"]["RecogniseAttention"] == 1
+
+
+def test_a_float32_weight_behind_a_cast_like_gets_a_scale():
+    graph = "(float16[2] x) => (float16[2] y) { narrow = CastLike(w, half)  sum = Add(narrow, half)  y = Mul(x, sum) }"
+    model = parse(graph, w=normal(2), half=normal(2, dtype=np.float16))
+    assert trainer_for(model, loss="y", trainable=["w"]).loss_scale == 2**16
+
+
+def test_the_first_version_of_cast_names_its_type():
+    graph = '(float[2] x) => (float16[2] y) { product = Mul(x, w)  y = Cast<to = "FLOAT16">(product) }'
+    assert trainer_for(parse(graph, opset=5, w=normal(2)), loss="y").loss_scale == 2**16
+
+
 def weighted(dtype=np.float32):
     """The gradient of each weight is the feed "factor", which passes through a 16-bit product on its way."""
     kind = "float16" if dtype == np.float16 else "float"
@@ -197,7 +218,8 @@ def test_stochastic_rounding_picks_a_neighbour_without_bias(precision, device):
 
 def chain():
     graph = """(float[n] x) => (float[n] y) {
-        [scale] product = Mul(x, w)  [root] root = Sqrt(product)  [power] power = Exp(root)  [squash] y = Tanh(power) }"""
+        [scale] product = Mul(x, w)  [root] root = Sqrt(product)
+        [power] power = Exp(root)  [squash] y = Tanh(power) }"""
     return parse(graph, w=np.float32([2]))
 
 
