@@ -17,9 +17,16 @@ bool has_modes(const Blueprint& blueprint) {
   });
 }
 
+bool is_cast_to_half(const Blueprint::Operation& operation) {
+  if (operation.op->name != "Cast") return false;
+  const auto* spelled = std::get_if<std::string>(operation.attributes.find("to"));
+  return spelled ? *spelled == "FLOAT16"
+                 : operation.attributes.integer("to") == static_cast<std::int64_t>(DType::Float16);
+}
+
 bool casts_to_half(const Blueprint& blueprint) {
   return std::ranges::any_of(blueprint.operations(), [](const Blueprint::Operation& each) {
-    return (each.op->name == "Cast" && each.attributes.integer("to") == static_cast<std::int64_t>(DType::Float16)) ||
+    return is_cast_to_half(each) ||
            std::ranges::any_of(each.bodies, [](const auto& body) { return casts_to_half(*body.second.blueprint); });
   });
 }
@@ -58,8 +65,7 @@ void Trainer::create_state() {
 
 void Trainer::set_up_precision() {
   const auto has_weights_of = [&](DType dtype) {
-    return std::ranges::any_of(choice.trainable,
-                               [&](const std::string& name) { return engine.initializers.at(name).dtype() == dtype; });
+    return std::ranges::any_of(engine.initializers, [&](const auto& weight) { return weight.second.dtype() == dtype; });
   };
   const Precision precision = engine.numerics.precision;
   if (options.stochastic_rounding && !narrow_type(precision) && !has_weights_of(DType::Float16) &&
