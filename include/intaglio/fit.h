@@ -1,11 +1,13 @@
 #pragma once
 
+#include <concepts>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <variant>
 
 #include "intaglio/error.h"
+#include "intaglio/schedules.h"
 #include "intaglio/tensor.h"
 
 namespace intaglio {
@@ -36,6 +38,7 @@ struct Batches {
 };
 
 /// What `fit` and `evaluate` take. Arrays are cut along their first axis; a ragged one is a Sequence of its examples.
+/// The names "#0", "#1", ... stand for the model's inputs in their order, and the last of them for the loss's feeds.
 struct Data {
   // NOLINTBEGIN(google-explicit-constructor)
   Data() = default;
@@ -44,7 +47,6 @@ struct Data {
   template <std::derived_from<Dataset> Examples>
   Data(std::shared_ptr<Examples> examples) : source(std::shared_ptr<const Dataset>(std::move(examples))) {}
   Data(Batches batches) : source(std::move(batches)) {}
-  operator const TensorMap&() const { return std::get<TensorMap>(source); }
   // NOLINTEND(google-explicit-constructor)
 
   bool empty() const { return source.index() == 0 && std::get<TensorMap>(source).empty(); }
@@ -105,12 +107,14 @@ struct FitOptions {
   std::function<void(const Metrics&)> on_epoch;
   /// Asked after each call of those two, and so before any further step.
   std::function<bool()> should_stop;
+  /// What any callback throws ends the run, after its checkpoint is written.
+  std::function<void()> on_validation_batch;
 
   /// The fraction of the examples to hold out as `validation`. The seed chooses them; without `shuffle`, the last.
   double validation_split = 0;
   /// Whether to leave out a last batch that is short.
   bool drop_last = false;
-  /// Ends each epoch early, if it is not 0.
+  /// Ends each epoch early, if it is not 0. `Batches` then go on where they were, and start again when they run out.
   std::int64_t steps_per_epoch = 0;
   /// Without it, ragged examples are an error.
   std::optional<Padding> pad;
@@ -118,6 +122,11 @@ struct FitOptions {
   TensorMap fixed;
   /// Whether the next batch is loaded during a step.
   bool prefetch = true;
+
+  /// It counts updates. If the last run had the same one, and it is not fitted to a run's length, it goes on.
+  Schedule schedule;
+  /// The number of updates that the schedule starts from, in place of that rule.
+  std::optional<std::int64_t> schedule_start;
 
   /// For training and validation, beside the loss and the validation's accuracy.
   std::vector<Metric> metrics;
@@ -145,10 +154,17 @@ struct FitOptions {
   /// If false, the checkpoint only guards against an interruption: none is written at the end, or in a short run.
   bool keep_checkpoint = true;
   /// Goes on with the run in `checkpoint`, if that file exists; with no `checkpoint`, with the session's last run.
-  /// `epochs` then includes those that are done.
-  bool resume = false;
+  /// `epochs` then includes those that are done. If it is unset, a call goes on only with an unfinished run that
+  /// `load_checkpoint` has just brought, and that has the same batches and `epochs`.
+  std::optional<bool> resume;
   /// Goes on with the run in this file, which must exist.
   std::filesystem::path resume_from;
+};
+
+/// The loss or the weights stopped being finite. The session holds the last good weights, and so does the checkpoint.
+class Diverged : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 /// A signal has stopped `fit`, and the checkpoint is written.

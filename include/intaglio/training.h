@@ -114,11 +114,19 @@ class TrainingSession {
   /// The present factor on the loss.
   double loss_scale() const;
 
-  /// Cuts the arrays into batches along their first axis. For each epoch it returns "epoch", "loss" and "seconds",
-  /// and the validation's metrics with the prefix "val_".
-  std::vector<Metrics> fit(const TensorMap& data, const FitOptions& options = {});
-  /// "loss", and "accuracy" for a cross-entropy, in inference mode. It changes nothing.
-  Metrics evaluate(const TensorMap& data, std::int64_t batch_size = 0);
+  /// Trains for whole epochs. For each it returns "epoch", "loss", "seconds", the metrics, and the validation's with
+  /// the prefix "val_". If the loss stops being finite, it throws Diverged.
+  std::vector<Metrics> fit(const Data& data, const FitOptions& options = {});
+  /// The epochs of the last run, however it ended, or of the checkpoint that was loaded.
+  std::vector<Metrics> history() const;
+  /// "loss", and "accuracy" for a loss with labels, in inference mode. It changes nothing.
+  Metrics evaluate(const Data& data, std::int64_t batch_size = 0);
+  Metrics evaluate(const Data& data, const EvaluateOptions& options);
+
+  /// Writes all that training needs to go on with the same bits. A failure leaves an existing file as it was.
+  void save_checkpoint(const std::filesystem::path& path) const;
+  /// One that is damaged or does not fit is refused, and changes nothing.
+  void load_checkpoint(const std::filesystem::path& path);
 
   Optimizer& optimizer();
   const Names& trainable() const;

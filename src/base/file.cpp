@@ -1,12 +1,13 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
-#include <random>
+#include <functional>
 #include <system_error>
 
 #include "base/text.h"
@@ -19,6 +20,39 @@ constexpr std::size_t kLeastMapped = std::size_t{16} << 20;
 
 [[noreturn]] void refuse_file(std::string_view verb, const std::filesystem::path& path, int cause = errno) {
   fail<FileError>("cannot {} {}: {}", verb, escaped(path.string()), std::generic_category().message(cause));
+}
+
+/// Takes the lock of an open draft, if no writer holds it and the draft still has its name.
+bool claim_draft(int descriptor, const std::filesystem::path& draft, bool without_locks) {
+  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK && without_locks;
+  struct stat opened{};
+  struct stat named{};
+  return fstat(descriptor, &opened) == 0 && lstat(draft.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+}
+
+/// A draft's name follows from its file's, and its writer keeps it locked. So what a killed writer has left behind is
+/// found and removed by the next one, while writers at the same time get a draft each.
+int create_draft(const std::filesystem::path& path, std::filesystem::path& draft) {
+  const auto digest = static_cast<std::uint32_t>(std::hash<std::string>()(path.filename().string()));
+  for (int slot = 0;; ++slot) {
+    draft = path.parent_path() / text(".intaglio-{:08x}-{}.part", digest, slot);
+    if (const int left = open(draft.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC); left >= 0) {
+      if (claim_draft(left, draft, false)) unlink(draft.c_str());
+      close(left);
+    }
+    const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0 ? errno != EEXIST : claim_draft(descriptor, draft, true)) return descriptor;
+    if (descriptor >= 0) close(descriptor);
+  }
+}
+
+/// Makes a rename last through a power cut, where the file system can.
+void flush_folder_of(const std::filesystem::path& path) {
+  const int folder =
+      open(path.has_parent_path() ? path.parent_path().c_str() : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
 }
 
 }  // namespace
@@ -61,16 +95,15 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
     if (exists && access(path.c_str(), W_OK) != 0) refuse();
-    draft_ = path.parent_path() / text(".intaglio-{:08x}.part", std::random_device()());
-    descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    descriptor_ = create_draft(path, draft_);
     if (exists && descriptor_ >= 0) fchmod(descriptor_, old.st_mode & 0777U);
   }
   if (descriptor_ < 0) refuse();
 }
 
 AtomicFile::~AtomicFile() {
-  close(descriptor_);
   if (!draft_.empty()) unlink(draft_.c_str());
+  close(descriptor_);
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -87,8 +120,10 @@ void AtomicFile::flush() {
 
 void AtomicFile::commit() {
   flush();
-  if (!draft_.empty() && rename(draft_.c_str(), path_.c_str()) != 0) refuse();
+  if (draft_.empty()) return;
+  if (rename(draft_.c_str(), path_.c_str()) != 0) refuse();
   draft_.clear();
+  flush_folder_of(path_);
 }
 
 void AtomicFile::refuse() const { refuse_file("write", path_); }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
-#include <ranges>
 #include <set>
 
 #include "base/text.h"
@@ -140,7 +139,10 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   // The widest elements come first, so that all are aligned: the format allows no gaps.
   std::vector<const TensorMap::value_type*> order;
   for (const auto& named : content.tensors) order.push_back(&named);
-  std::ranges::stable_sort(order, std::greater(), [](const auto* named) { return size_of(named->second.dtype()); });
+  std::ranges::sort(order, [](const auto* a, const auto* b) {
+    return std::pair(size_of(b->second.dtype()), std::string_view(a->first)) <
+           std::pair(size_of(a->second.dtype()), std::string_view(b->first));
+  });
 
   HeaderJson header = HeaderJson::object();
   HeaderJson metadata = HeaderJson::object();

@@ -1,35 +1,63 @@
 #pragma once
 
+#include <set>
+
 #include "data/batches.h"
 #include "session/trainer.h"
 
 namespace intaglio {
 
-/// Cuts arrays into batches that suit the model's inputs.
+/// The feeds of one step.
+struct Batch {
+  TensorMap feeds;
+  std::int64_t rows = 0;
+  /// What was decided for the user in making it, where that is new.
+  Names notices;
+};
+
+/// Makes batches suit a model: it names, pads, converts and reshapes their arrays.
 class Batcher {
  public:
-  /// Takes a batch and the number of its rows that are real.
-  using Work = std::function<std::vector<Tensor>(const TensorMap& feeds, std::int64_t rows)>;
+  using Work = std::function<Tensors(const TensorMap& feeds, Rows rows)>;
 
-  Batcher(Trainer& trainer, TensorMap data, std::int64_t batch_size);
+  Batcher(Trainer& trainer, std::optional<Padding> pad, TensorMap fixed);
 
-  std::int64_t examples() const { return examples_; }
-  std::int64_t count() const { return (examples_ + batch_size_ - 1) / batch_size_; }
-
-  /// Does `work` on one batch of the examples, which are taken in `order`.
-  std::vector<Tensor> run(const Ints& order, std::int64_t batch, const Work& work);
+  /// It does not touch the session, so it may run beside `run`.
+  Batch prepare(TensorMap arrays);
+  /// The first size that the model declares for the batch's arrays, or 0 if it leaves that open.
+  std::int64_t declared_size(const Batch& batch) const;
+  /// Does `work` on the batch, which is filled up if the model takes no smaller one.
+  Tensors run(const Batch& batch, const Work& work);
 
  private:
-  void conform(const ValueInfo& input, Tensor& array);
-  TensorMap feeds_for(const Ints& rows) const;
+  /// What is known of something that can be fed.
+  struct Column {
+    ValueInfo declared;
+    /// The shape of one example, if that is fixed.
+    std::optional<Shape> example;
+    /// For a target, the value that the loss leaves out.
+    std::optional<double> ignored;
+    bool is_model_input = false;
+  };
+
+  /// A formula declares the types of its feeds. Other losses take any.
+  void take_types_from(const Loss& loss);
+  const Column& column(const std::string& name) const;
+  void name_positions(Batch& batch);
+  void pad_ragged(Batch& batch);
+  Tensor filler(const std::string& name, DType dtype, Batch& batch);
+  void convert(const std::string& name, Tensor& array, Batch& batch);
+  void reshape(const std::string& name, Tensor& array, Batch& batch);
+  /// Whether this is the first time that `decision` is made for the name.
+  bool is_new(char decision, const std::string& name) { return decisions_.emplace(decision, name).second; }
 
   Trainer& trainer_;
-  TensorMap data_;
-  std::map<std::string, DType> conversions_;
-  std::int64_t examples_;
-  /// 0 if the model leaves it open.
-  std::int64_t declared_size_ = 0;
-  std::int64_t batch_size_ = 0;
+  std::optional<Padding> pad_;
+  TensorMap fixed_;
+  std::map<std::string, Column> columns_;
+  /// In the order that positions stand for.
+  Names model_inputs_, loss_feeds_;
+  std::set<std::pair<char, std::string>> decisions_;
   /// Whether the model has turned out to work only at its declared batch size.
   bool fills_up_ = false;
 };

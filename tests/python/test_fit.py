@@ -1,5 +1,12 @@
 """`fit` and `evaluate`: batches, epochs and metrics."""
 
+import csv
+import itertools
+import math
+import threading
+import time
+from xml.etree import ElementTree
+
 import numpy as np
 import onnx
 import pytest
@@ -143,6 +150,22 @@ def test_progress_goes_to_standard_error_on_request(progress, capsys):
         ({"batch_size": 0}, "batch_size"),
         ({"epochs": -1}, "epochs"),
         ({"validation": {"x": normal(5, 3), "labels": np.zeros(5, int)}}, "validation"),
+        ({"data": []}, "no batches"),
+        ({"data": [1, 2]}, "dict or a tuple"),
+        ({"data": iter([examples(4)]), "epochs": 2}, "only once"),
+        ({"data": iter([examples(4)]), "schedule": "cosine"}, "length of the run"),
+        ({"data": [examples(4)], "validation_split": 0.5}, "validation_split"),
+        ({"validation_split": 1}, "validation_split"),
+        ({"batch_size": 11, "drop_last": True}, "leaves nothing"),
+        ({"fixed": {"x": normal(10, 4)}}, "both in the data and fixed"),
+        ({"pad": {"label": 0}}, '"labels"'),
+        ({"metrics": ["acuracy"]}, '"accuracy"'),
+        ({"monitor": "val_loss", "patience": 1}, "records only"),
+        ({"callbacks": [3]}, "callback"),
+        ({"checkpoint_every": 5}, "needs checkpoint"),
+        ({"checkpoint": "/no/such/folder/run.ckpt"}, "cannot write"),
+        ({"log": "/no/such/folder/log.csv"}, "cannot write"),
+        ({"resume": "/no/such/folder/run.ckpt"}, "cannot read"),
     ],
 )
 def test_wrong_arguments_are_refused_before_any_step(arguments, words):
@@ -161,3 +184,278 @@ def test_a_loss_over_flattened_examples_counts_every_row():
     x = normal(4, 3)
     trainer = ig.TrainingSession(model, loss=ig.losses.MeanSquaredError("y", "flat"), optimizer=ig.optim.SGD())
     assert trainer.evaluate({"x": x})["loss"] == pytest.approx(np.mean((2 * x) ** 2), rel=1e-5)
+
+
+BATCHES = [examples(size, seed=size) for size in (4, 5, 3)]
+
+
+def stepped_through(batches, model=None, **options):
+    trainer = trainer_for(model or classifier(), **options)
+    for batch in batches:
+        trainer.step(batch)
+    return trainer.weights()
+
+
+class Loader:
+    """As PyTorch's DataLoader: it has a length, and gives lists."""
+
+    def __len__(self):
+        return len(BATCHES)
+
+    def __iter__(self):
+        return ([batch["x"].astype(np.float64), batch["labels"].astype(np.int32)] for batch in BATCHES)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (BATCHES, {"epochs": 2}),
+        (Loader(), {"epochs": 2}),
+        (lambda: iter(BATCHES), {"epochs": 2}),
+        (iter(BATCHES * 2), {}),
+        (itertools.cycle(BATCHES), {"epochs": 3, "steps_per_epoch": 2}),
+        (BATCHES, {"epochs": 3, "steps_per_epoch": 2}),
+    ],
+    ids=["list", "loader", "function", "one-shot", "endless", "restarted"],
+)
+def test_any_iterable_of_batches_is_a_step_for_each(data, options):
+    trainer = trainer_for(classifier())
+    history = trainer.fit(data, validation=iter(BATCHES), **options)
+    assert_same_arrays(trainer.weights(), stepped_through(BATCHES * 2))
+    joined = {name: np.concatenate([batch[name] for batch in BATCHES]) for name in ("x", "labels")}
+    expected = metrics_in_onnxruntime(trainer.model(), joined)
+    assert history["val_loss"][-1] == pytest.approx(expected["loss"])
+    assert trainer.evaluate(Loader()) == pytest.approx(expected)
+    assert trainer.evaluate((joined["x"], joined["labels"])) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_slow_batches_are_loaded_during_the_step_on_the_callers_thread(prefetch):
+    trainer, events, buffer = trainer_for(classifier()), [], examples(4)
+
+    def batches():
+        for i in range(4):
+            events.append(f"load {i}" if threading.current_thread() is threading.main_thread() else "elsewhere")
+            for name, array in examples(4, seed=i).items():
+                buffer[name][...] = array
+            time.sleep(0.002)
+            trainer.weights()
+            yield buffer
+
+    class Note:
+        def on_step(self, progress):
+            events.append(f"stepped {progress.step - 1}")
+
+    trainer.fit(batches(), callbacks=Note(), prefetch=prefetch)
+    assert "elsewhere" not in events
+    assert (events.index("load 2") < events.index("stepped 1")) == prefetch
+    assert_same_arrays(trainer.weights(), stepped_through(examples(4, seed=i) for i in range(4)))
+
+
+def test_drop_last_and_steps_per_epoch_leave_batches_out():
+    data = examples(10)
+    for options in {"drop_last": True}, {"steps_per_epoch": 2}:
+        (trainer := trainer_for(classifier())).fit(data, batch_size=4, shuffle=False, **options)
+        expected = stepped_through({name: array[i : i + 4] for name, array in data.items()} for i in (0, 4))
+        assert_same_arrays(trainer.weights(), expected)
+
+
+def tagger(length="t"):
+    """Each token's logits also depend on the sum over its sentence's mask."""
+    return parse(
+        f"""(int32[n,{length}] ids, int64[n,{length}] attention_mask) => (float[n,{length},3] logits)
+            <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+            rows = Gather(table, ids)  mask = Cast<to = 1>(attention_mask)  column = Unsqueeze(mask, two)
+            kept = Mul(rows, column)  total = ReduceSum(kept, one)  logits = Add(rows, total) }}""",
+        table=normal(9, 3),
+    )
+
+
+SENTENCES = [[1, 2, 3], [4], [5, 6], [7, 8, 1, 2, 3], [2, 2]]
+RAGGED = {"ids": SENTENCES, "labels": [np.array(ids, np.uint8) % 3 for ids in SENTENCES]}
+
+
+def padded_by_hand(sentences, length):
+    ids = np.array([ids + [0] * (length - len(ids)) for ids in sentences], np.int32)
+    return {"ids": ids, "attention_mask": np.int64(ids > 0), "labels": np.where(ids > 0, ids % 3, -100)}
+
+
+@pytest.mark.parametrize(
+    ("length", "options", "lengths"),
+    [
+        ("t", {"pad": {"ids": 0, "attention_mask": 0, "labels": -100}}, [3, 5, 2]),
+        ("t", {"pad": 8}, [3, 5, 2]),
+        ("t", {"pad": True, "pad_multiple": 4}, [4, 8, 4]),
+        (6, {"pad": 0}, [6, 6, 6]),
+    ],
+)
+@pytest.mark.parametrize("with_mask", [True, False])
+def test_ragged_sequences_are_padded_batch_by_batch(length, options, lengths, with_mask):
+    data = RAGGED | ({"attention_mask": [[1] * len(ids) for ids in SENTENCES]} if with_mask else {})
+    trainer, seen = trainer_for(tagger(length)), []
+    note = {"length": lambda batch: seen.append(batch["ids"].shape[1]) or 0}
+    trainer.fit(data, batch_size=2, shuffle=False, metrics=note, **options)
+    assert seen == lengths
+    batches = [padded_by_hand(SENTENCES[i : i + 2], size) for i, size in zip((0, 2, 4), lengths, strict=True)]
+    assert_close(trainer.weights()["table"], stepped_through(batches, tagger(length))["table"])
+    expected = trainer.evaluate(padded_by_hand(SENTENCES, 6))
+    assert trainer.evaluate(data, batch_size=3, **options) == pytest.approx(expected)
+
+
+def test_examples_are_padded_along_every_axis():
+    images = [normal(2, 3), normal(3, 1), normal(1, 2)]
+    model = parse("(float[n,h,w] x) => (float[n,h,w] y) { y = Mul(x, a) }", a=np.ones(1, np.float32))
+    seen = []
+    trainer_for(model, loss="y").evaluate(
+        {"x": images}, pad=7, metrics={"m": lambda batch: seen.append(batch["x"]) or 0}
+    )
+    assert_close(seen[0], [np.pad(x, [(0, 3 - x.shape[0]), (0, 3 - x.shape[1])], constant_values=7) for x in images])
+
+
+@pytest.mark.parametrize(
+    ("length", "data", "pad", "words"),
+    [
+        ("t", RAGGED, None, r'differ in shape.*pad=\{"ids": 0\}'),
+        (4, RAGGED, 0, "size 5, but the model takes 4"),
+        ("t", RAGGED, 0.5, "cannot hold"),
+        ("t", RAGGED | {"ids": [[2**40], *SENTENCES[1:]]}, 0, "cannot hold"),
+        ("t", RAGGED | {"ids": [[[1]], *SENTENCES[1:]]}, 0, "cannot share a batch"),
+    ],
+)
+def test_ragged_data_that_cannot_be_padded_is_explained(length, data, pad, words):
+    with pytest.raises(ig.InputError, match=words):
+        trainer_for(tagger(length)).fit(data, pad=pad)
+
+
+@pytest.mark.parametrize("batch", ["n", 4])
+def test_fixed_feeds_are_in_every_batch(batch):
+    model = parse(
+        f"""(float a, float[4] offset, float[{batch},4] x) => (float[{batch},3] logits) {{
+            flat = Reshape(x, shape)  moved = Add(flat, offset)  scaled = Mul(moved, a)  logits = MatMul(scaled, w) }}""",
+        shape=[-1 if batch == "n" else 4, 4],
+        w=normal(4, 3),
+    )
+    data, fixed = examples(10), {"a": 0.5, "offset": normal(4)}
+    trainer = trainer_for(model)
+    trainer.fit(data, batch_size=4, fixed=fixed)
+    (plain := trainer_for(linear("n", -1))).fit(data | {"x": (data["x"] + normal(4)) / 2}, batch_size=4)
+    assert_close(trainer.weights()["w"], plain.weights()["w"])
+
+
+def test_metrics_match_numpy():
+    data, trainer = examples(21), trainer_for(classifier(), optimizer=ig.optim.SGD(lr=0), anchors=["hidden"])
+    logits = run_in_onnxruntime(classifier(), {"x": data["x"]})[0]
+
+    def top2(batch):
+        assert batch["hidden"].shape[1] == 8
+        return (np.argsort(batch["logits"])[:, 1:] == batch["labels"][:, None]).any(1)
+
+    expected = metrics_in_onnxruntime(classifier(), data)
+    expected |= {"perplexity": math.exp(expected["loss"]), "logits": logits.mean()}
+    expected["top2"] = np.mean(logits.argmin(1) != data["labels"])
+    (record,) = trainer.fit(data, batch_size=4, validation=data, metrics=["accuracy", "perplexity", "logits", top2])
+    for prefix in "", "val_":
+        assert {name: record[prefix + name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+    errors = logits - (target := normal(21, 3, dtype=np.float64))
+    regression = trainer_for(classifier(), loss=ig.losses.MeanSquaredError("logits", "t"))
+    found = regression.evaluate({"x": data["x"], "t": target}, batch_size=4, metrics=["mae", "rmse"])
+    assert [found["mae"], found["rmse"]] == pytest.approx([np.abs(errors).mean(), np.sqrt(np.mean(errors**2))])
+
+
+def test_the_validation_split_is_held_out():
+    seen, data = [], examples(20)
+    note = {"rows": lambda batch: seen.append(set(batch["x"][:, 0].tolist())) or 0}
+    trainer_for(classifier()).fit(data, epochs=2, validation_split=0.25, metrics=note)
+    _, trained, held_out, trained_again, _ = seen
+    assert (len(trained), len(held_out), len(trained | held_out)) == (15, 5, 20)
+    assert trained_again == trained
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs", "best"),
+    [({}, 6, 4), ({"min_delta": 0.5}, 4, 4), ({"maximize": True}, 3, 1)],
+)
+def test_early_stopping_keeps_the_best_weights(options, epochs, best):
+    trainer, scores, weights = trainer_for(classifier()), iter([5, 4, 4.5, 3.9, 3.9, math.nan, 1, 1]), []
+    history = trainer.fit(
+        examples(8),
+        epochs=8,
+        metrics={"score": lambda _: next(scores)},
+        monitor="score",
+        patience=2,
+        keep_best=True,
+        callbacks=[lambda _: weights.append(trainer.weights())],
+        **options,
+    )
+    assert len(history) == epochs
+    assert_same_arrays(trainer.weights(), weights[best - 1])
+
+
+def test_callbacks_see_the_run_and_can_stop_it():
+    trainer, steps = trainer_for(classifier()), []
+
+    class Watch:
+        def on_step(self, progress):
+            steps.append((progress.epoch, progress.step, progress.steps_in_epoch, progress.steps_done))
+            with pytest.raises(ig.Error, match="while fit is running"):
+                trainer.fit(examples(4))
+
+        def on_epoch(self, record):
+            return record["epoch"] == 2
+
+    assert trainer.fit(examples(8), batch_size=4, epochs=5, callbacks=[Watch()])["epoch"] == [1, 2]
+    assert steps == [(1, 1, 2, 1), (1, 2, 2, 2), (2, 1, 2, 3), (2, 2, 2, 4)]
+    with pytest.raises(TypeError, match="unsupported operand") as raised:
+        trainer.fit(examples(8), epochs=5, callbacks=lambda record: record + 1)
+    assert not isinstance(raised.value, ig.Error)
+    assert trainer.history["epoch"] == [1]
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_schedule_spans_the_updates_of_the_run(accumulate):
+    fitted, stepped = (trainer_for(classifier(), accumulate=accumulate) for _ in range(2))
+    history = fitted.fit(BATCHES, epochs=2, schedule=ig.schedules.Cosine())
+    for i, batch in enumerate(BATCHES * 2):
+        stepped.optimizer.lr = 0.1 * (1 + math.cos(math.pi * (i // accumulate) / (6 // accumulate))) / 2
+        stepped.step(batch)
+    assert_close(fitted.weights()["w1"], stepped.weights()["w1"], 1e-6, 1e-7)
+    assert history["lr"][-1] == pytest.approx(stepped.optimizer.lr)
+    assert_close(fitted.step(BATCHES[0])["loss"], stepped.step(BATCHES[0])["loss"])
+    assert fitted.optimizer.lr == 0.1
+
+
+def test_the_log_and_the_curve_follow_the_history(tmp_path):
+    log, plot = tmp_path / "log.csv", tmp_path / "loss.svg"
+    history = trainer_for(classifier()).fit(
+        examples(400), batch_size=1, epochs=3, validation=examples(9), metrics={'a,"b': len}, log=log, plot=plot
+    )
+    rows = csv.DictReader(log.read_text().splitlines())
+    assert [{name: float(cell) for name, cell in row.items()} for row in rows] == history
+    lines = ElementTree.parse(plot).findall("{*}polyline")
+    steps, means, _ = ([[float(x) for x in point.split(",")] for point in line.get("points").split()] for line in lines)
+    assert len(steps) == 300
+    assert np.argsort([-y for _, y in means]).tolist() == np.argsort(history["loss"]).tolist()
+
+
+def test_a_nan_in_the_data_stops_the_run_before_its_batch():
+    data, trainer = examples(20), trainer_for(classifier())
+    data["x"][13, 2] = np.nan
+    with pytest.raises(ig.InputError, match=r'epoch 1, step 4: the loss is -?nan(.|\n)*Example 13 of "x"'):
+        trainer.fit(data, batch_size=4, shuffle=False)
+    expected = stepped_through({name: array[i : i + 4] for name, array in data.items()} for i in (0, 4, 8))
+    assert_same_arrays(trainer.weights(), expected)
+
+
+@pytest.mark.parametrize(("rate", "epochs"), [(50, 100), (1e300, 71)], ids=["slowly", "in the last step"])
+def test_a_run_that_diverges_goes_back_to_good_weights(rate, epochs, tmp_path):
+    def regression(lr):
+        model = parse("(float[n,3] x) => (float[n,1] y) { y = MatMul(x, w) }", w=normal(3, 1))
+        return trainer_for(model, loss=ig.losses.MeanSquaredError("y", "t"), optimizer=ig.optim.SGD(lr, momentum=0.5))
+
+    data, trainer, calm, again = {"x": normal(16, 3), "t": normal(16)}, *(regression(0.01) for _ in range(3))
+    calm.fit(data, epochs=64)
+    with pytest.raises(ig.InputError, match=r"last good weights(.|\n)*Lower the learning rate"):
+        trainer.fit(data, epochs=epochs, schedule=lambda i: 1 if i < 70 else 100 * rate, checkpoint=tmp_path / "c")
+    assert_same_arrays(trainer.weights(), calm.weights())
+    assert again.fit(data, epochs=100, resume=tmp_path / "c")["loss"][-1] <= calm.history["loss"][-1]

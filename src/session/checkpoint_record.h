@@ -1,0 +1,24 @@
+// What a checkpoint holds beside the session's state, as named tensors.
+#pragma once
+
+#include "data/safetensors.h"
+#include "session/fit_state.h"
+
+namespace intaglio {
+
+struct CheckpointRecord {
+  std::int64_t steps_done = 0;
+  std::uint64_t seed = 0;
+  std::string optimizer;
+  OptimizerSnapshot numbers;
+  double lr_factor = 1;
+  /// Of the frozen initializers that the model itself must supply.
+  std::map<std::string, std::int64_t> checksums;
+  std::optional<Run> run;
+};
+
+void put_record(Safetensors& file, const CheckpointRecord& record);
+/// Removes from `file` what it reads.
+CheckpointRecord take_record(Safetensors& file);
+
+}  // namespace intaglio
