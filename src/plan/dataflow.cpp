@@ -107,11 +107,11 @@ Dataflow::Dataflow(const Plan& plan, const Backend& backend, const PlanOptions& 
   turn = turn_of(plan, *this);
 }
 
-Plan with_repeats(const Plan& plan, const Schedule& schedule) {
+Plan with_repeats(const Plan& plan, const Itinerary& itinerary) {
   Plan result{.buffers = plan.buffers, .updates = plan.updates, .pieces = plan.pieces};
   Ints latest = range(std::ssize(plan.buffers));
-  result.steps.reserve(schedule.steps.size());
-  for (int next = 0; const int number : schedule.steps) {
+  result.steps.reserve(itinerary.steps.size());
+  for (int next = 0; const int number : itinerary.steps) {
     Step& step = result.steps.emplace_back(plan.steps[number]);
     for (Access& input : step.inputs) input.buffer = static_cast<int>(latest[input.buffer]);
     step.is_repeat = number < next;

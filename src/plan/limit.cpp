@@ -23,14 +23,14 @@ class Draft {
     constexpr int kTries = 6;
     std::size_t budget = limit;
     for (int attempt = 0; attempt < kTries && budget >= flow_.least_bytes; ++attempt) {
-      const std::optional<Schedule> schedule = schedule_within(flow_, budget);
-      if (!schedule) break;
+      const std::optional<Itinerary> itinerary = itinerary_within(flow_, budget);
+      if (!itinerary) break;
       std::size_t excess = 0;
-      if (schedule->peak <= limit) {
-        Plan plan = packed(*schedule, limit);
+      if (itinerary->peak <= limit) {
+        Plan plan = packed(*itinerary, limit);
         if (plan.arena_bytes <= limit) return plan;
         excess = plan.arena_bytes - limit;
-        budget = std::min(budget, schedule->peak);
+        budget = std::min(budget, itinerary->peak);
       }
       budget -= std::min(budget, std::max(excess / 2, limit / 100 << attempt) + 1);
     }
@@ -41,27 +41,27 @@ class Draft {
   /// `known`.
   std::optional<Plan> smallest(std::size_t known) const {
     if (flow_.least_bytes >= known) return std::nullopt;
-    Schedule best = unlimited();
+    Itinerary best = unlimited();
     auto low = static_cast<double>(flow_.least_bytes) + 1;
     auto high = static_cast<double>(best.peak);
     for (double budget = low; budget * 1.03 < high; budget = std::sqrt(low * high)) {
-      std::optional<Schedule> schedule = schedule_within(flow_, static_cast<std::size_t>(budget));
-      (schedule && static_cast<double>(schedule->peak) <= budget ? high : low) = budget;
-      if (!schedule || schedule->peak >= best.peak) continue;
-      high = std::min(high, static_cast<double>(schedule->peak));
-      best = std::move(*schedule);
+      std::optional<Itinerary> itinerary = itinerary_within(flow_, static_cast<std::size_t>(budget));
+      (itinerary && static_cast<double>(itinerary->peak) <= budget ? high : low) = budget;
+      if (!itinerary || itinerary->peak >= best.peak) continue;
+      high = std::min(high, static_cast<double>(itinerary->peak));
+      best = std::move(*itinerary);
     }
     return packed(best, best.peak + (best.peak / 25));
   }
 
-  Schedule unlimited() const {
-    std::optional<Schedule> schedule = schedule_within(flow_, SIZE_MAX);
-    expect(schedule.has_value(), "recompute: the hints would repeat too much work");
-    return std::move(*schedule);
+  Itinerary unlimited() const {
+    std::optional<Itinerary> itinerary = itinerary_within(flow_, SIZE_MAX);
+    expect(itinerary.has_value(), "recompute: the hints would repeat too much work");
+    return std::move(*itinerary);
   }
 
-  Plan packed(const Schedule& schedule, std::optional<std::size_t> limit) const {
-    Plan plan = with_repeats(plan_, schedule);
+  Plan packed(const Itinerary& itinerary, std::optional<std::size_t> limit) const {
+    Plan plan = with_repeats(plan_, itinerary);
     if (in_place_) overwrite_dying_inputs(plan, backend_);
     pack_arena(plan, limit);
     return plan;
@@ -154,9 +154,10 @@ Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const Pl
   std::size_t piece_bytes = largest.empty() ? 0 : whole.plan().buffers[largest[0].second->buffer].bytes;
   Shares tried;
   for (int round = 0; round < kRounds && (piece_bytes /= 4) >= kSmallestPiece; ++round) {
-    const Shares shares = choose_shares(whole.plan().graph, piece_bytes);
+    const Graph source = with_updates_apart(whole.plan().graph, piece_bytes);
+    const Shares shares = choose_shares(source, piece_bytes);
     if (std::exchange(tried, shares) == shares) continue;
-    std::optional<Plan> ordered = order_in_pieces(whole.plan().graph, shares, backend, options);
+    std::optional<Plan> ordered = order_in_pieces(source, shares, backend, options);
     if (!ordered) continue;
     Draft& draft = drafts.emplace_back(std::move(*ordered), backend, options);
     if (std::optional<Plan> plan = draft.within(limit.bytes)) return draft.hand_over(std::move(*plan));

@@ -22,6 +22,10 @@ using Shares = std::vector<std::optional<Share>>;
 /// Whether the node reads this operand in the pieces in which it is made.
 bool is_aligned(const Share& maker, const Share& reader, const Node& node, std::size_t operand);
 
+/// An update that multiplies large tensors for its gradient needs them whole. This takes the product out of it, and
+/// puts that right after its operands.
+Graph with_updates_apart(Graph graph, std::size_t piece_bytes);
+
 /// Aims at pieces of `piece_bytes`, for the tensors that are more than twice that.
 Shares choose_shares(const Graph& graph, std::size_t piece_bytes);
 

@@ -53,14 +53,14 @@ class Simulation {
   Simulation(const Dataflow& flow, std::size_t budget)
       : flow_(flow), budget_(budget), buffers_(flow.items.size()), repeats_(flow.tasks.size()) {}
 
-  std::optional<Schedule> play() && {
+  std::optional<Itinerary> play() && {
     for (; now_ < std::ssize(flow_.tasks); ++now_) {
       if (!run_with_inputs()) return std::nullopt;
       if (now_ > flow_.turn) continue;
       for (const int input : flow_.tasks[now_].inputs) obey_hint(input);
       for (const int output : flow_.tasks[now_].outputs) obey_hint(output);
     }
-    return std::move(schedule_);
+    return std::move(itinerary_);
   }
 
  private:
@@ -112,7 +112,7 @@ class Simulation {
       for (const int input : stack.back().fetched) --buffers_[input].locks;
       run(stack.back().step);
       stack.pop_back();
-      if (schedule_.cost > kMostCost * flow_.cost || schedule_.steps.size() > kMostSteps * flow_.tasks.size()) {
+      if (itinerary_.cost > kMostCost * flow_.cost || itinerary_.steps.size() > kMostSteps * flow_.tasks.size()) {
         return false;
       }
     }
@@ -121,8 +121,8 @@ class Simulation {
 
   void run(int step) {
     const Dataflow::Task& task = flow_.tasks[step];
-    schedule_.steps.push_back(step);
-    schedule_.cost += task.cost;
+    itinerary_.steps.push_back(step);
+    itinerary_.cost += task.cost;
     if (std::exchange(repeats_[step].due, kNever) != kNever) stretches_.cost(repeats_[step].stretch) -= task.cost;
     std::vector<int> locked = task.inputs;
     for (const int input : task.inputs) {
@@ -140,9 +140,9 @@ class Simulation {
       locked.push_back(output);
     }
     for (const int buffer : locked) ++buffers_[buffer].locks;
-    while (used_ > std::max(budget_, schedule_.peak) && drop_best()) {
+    while (used_ > std::max(budget_, itinerary_.peak) && drop_best()) {
     }
-    schedule_.peak = std::max(schedule_.peak, used_);
+    itinerary_.peak = std::max(itinerary_.peak, used_);
     for (const int buffer : locked) {
       --buffers_[buffer].locks;
       let_go(buffer);
@@ -252,7 +252,7 @@ class Simulation {
   std::vector<Repeat> repeats_;
   Stretches stretches_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates_;
-  Schedule schedule_;
+  Itinerary itinerary_;
   std::size_t used_ = 0;
   int now_ = 0;
   int searches_ = 0;
@@ -260,7 +260,7 @@ class Simulation {
 
 }  // namespace
 
-std::optional<Schedule> schedule_within(const Dataflow& flow, std::size_t budget) {
+std::optional<Itinerary> itinerary_within(const Dataflow& flow, std::size_t budget) {
   return Simulation(flow, budget).play();
 }
 

@@ -41,7 +41,7 @@ struct Dataflow {
   int turn = 0;
 };
 
-struct Schedule {
+struct Itinerary {
   /// Numbers of steps. Some occur more than once.
   std::vector<int> steps;
   /// It is over the budget if nothing more could be dropped.
@@ -50,9 +50,9 @@ struct Schedule {
 };
 
 /// Fails if the budget would take too many repeats.
-std::optional<Schedule> schedule_within(const Dataflow& flow, std::size_t budget);
+std::optional<Itinerary> itinerary_within(const Dataflow& flow, std::size_t budget);
 
-/// The plan's steps in the schedule's order, with new buffers for the repeats. The graph stays with the original.
-Plan with_repeats(const Plan& plan, const Schedule& schedule);
+/// The plan's steps in the itinerary's order, with new buffers for the repeats. The graph stays with the original.
+Plan with_repeats(const Plan& plan, const Itinerary& itinerary);
 
 }  // namespace intaglio

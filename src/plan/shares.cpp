@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/memory.h"
+#include "ir/fused.h"
 #include "ir/op.h"
 #include "plan/pieces.h"
 
@@ -18,6 +19,8 @@ struct Cluster {
 
   double worth() const { return (cut * (1 - (1 / static_cast<double>(pieces)))) - (4 * rejoined); }
 };
+
+bool is_worth_cutting(Value value, std::size_t piece_bytes) { return value.type().bytes() > 2 * piece_bytes; }
 
 bool fits_units(const Node& node, const Division& division, std::int64_t units) {
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -60,7 +63,7 @@ class Chooser {
   }
 
  private:
-  bool is_large(Value value) const { return value.type().bytes() > 2 * piece_bytes_; }
+  bool is_large(Value value) const { return is_worth_cutting(value, piece_bytes_); }
   bool is_work(Value value) const {
     return is_large(value) && !value.node().inputs.empty() && value.node().op->kind != Kind::View;
   }
@@ -150,6 +153,33 @@ bool is_aligned(const Share& maker, const Share& reader, const Node& node, std::
   const std::int64_t axis = reader.division.operands[operand];
   return axis >= 0 && axis == maker.division.results[node[operand].index()] && maker.units == reader.units &&
          maker.pieces == reader.pieces;
+}
+
+Graph with_updates_apart(Graph graph, std::size_t piece_bytes) {
+  const std::size_t count = graph.nodes().size();
+  std::vector<std::vector<Node*>> followers(count);
+  Values replacements(graph.value_count());
+  const auto replace = [&](Value& value) { value = replacements[value.id()] ? replacements[value.id()] : value; };
+  for (std::size_t id = 0; id < count; ++id) {
+    Node& node = *graph.nodes()[id];
+    const bool is_split =
+        node.is(op::FusedUpdate) && (is_worth_cutting(node[0], piece_bytes) || is_worth_cutting(node[1], piece_bytes));
+    const std::size_t latest = is_split ? std::max(node[0].node().id, node[1].node().id) : 0;
+    std::ranges::for_each(node.inputs, replace);
+    followers[id] = {&node};
+    if (!is_split) continue;
+    graph.origin = node.origin;
+    const Values results = decompose(node);
+    std::ranges::copy(results, replacements.begin() + node.first_value_id);
+    for (Node* part : ancestors(results, [&](const Node& other) { return std::cmp_less(other.id, count); })) {
+      followers[part->is(op::MatMul) ? latest : id].push_back(part);
+    }
+  }
+  for (Value* root : graph.roots()) replace(*root);
+  std::vector<Node*> order;
+  for (const std::vector<Node*>& nodes : followers) order.insert(order.end(), nodes.begin(), nodes.end());
+  graph.tidy(order);
+  return graph;
 }
 
 Shares choose_shares(const Graph& graph, std::size_t piece_bytes) { return Chooser(graph, piece_bytes).choose(); }

@@ -10,7 +10,7 @@ namespace {
 
 std::string name_of(const Step& step) {
   if (step.node) {
-    std::string name = text("{}{}", step.node->is(op::Fused) ? "fused " : "", base_of(*step.node).name);
+    std::string name = text("{}{}", &base_of(*step.node) != step.node->op ? "fused " : "", base_of(*step.node).name);
     if (step.node->attributes.has("equation")) name += " " + step.node->attributes.string("equation");
     if (step.body) return text("{} of {} trips", name, LoopParts(*step.node).trips);
     for (std::size_t i = 0; i < std::min<std::size_t>(step.inputs.size(), 2); ++i) {
