@@ -12,7 +12,7 @@ namespace {
 using In = const Values&;
 
 /// The results, and their gradients for the weights in the last input.
-Formula with_gradients(const std::function<Value(In)>& formula) {
+Formula with_weighted_gradients(const std::function<Value(In)>& formula) {
   return [formula](In given) {
     Values in(given.begin(), given.end() - 1);
     for (Value& x : in) x = barrier(x);
@@ -33,7 +33,7 @@ struct Layer {
   Shape y() const { return concatenated({x[0]}, window.places(x), {outputs}); }
   Example all_directions() const {
     return {random_tensors({x, filter(), y()}),
-            with_gradients([this](In in) { return conv(in[0], in[1], window, groups); })};
+            with_weighted_gradients([this](In in) { return conv(in[0], in[1], window, groups); })};
   }
   /// With constant weights, and every part of an epilogue.
   Example inference() const {
@@ -139,16 +139,16 @@ TEST(Rows, MatchTheReference) {
     Tensors inputs = random_tensors({shape, {25, size}, shape});
     std::fill_n(inputs[1].values<float>().begin(), size + 3, -INFINITY);
     for (const bool is_guarded : {true, false}) {
-      expect_agreement({inputs, with_gradients([=](In in) {
+      expect_agreement({inputs, with_weighted_gradients([=](In in) {
                           const Value y = softmax(in[0] + in[1], 2);
                           return is_guarded ? select(is_nan(y), 0, y) : y;
                         })});
     }
     expect_agreement({random_tensors({shape, {size}, {size}, shape}),
-                      with_gradients([](In in) { return normalize(in[0], in[1], in[2], {2}, 1e-5).y; })},
+                      with_weighted_gradients([](In in) { return normalize(in[0], in[1], in[2], {2}, 1e-5).y; })},
                      5e-5);
     expect_agreement({random_tensors({shape, {size}, shape}),
-                      with_gradients([](In in) { return rms_normalize(in[0], in[1], 1e-5); })},
+                      with_weighted_gradients([](In in) { return rms_normalize(in[0], in[1], 1e-5); })},
                      5e-5);
   }
 }
@@ -157,7 +157,7 @@ TEST(Rows, GiveTheCrossEntropyOfAnyNumberOfClasses) {
   for (const std::int64_t classes : {16, 37, 70'001}) {
     Tensors inputs{random_tensor({3, classes}, DType::Float32, -60, 60), random_tensor({3, 1})};
     inputs[0].values<float>()[1] = -INFINITY;
-    expect_agreement({inputs, with_gradients([=](In in) {
+    expect_agreement({inputs, with_weighted_gradients([=](In in) {
                         return cross_entropy(in[0], in[0].graph().constant({{3, 1}, Ints{0, classes - 1, 5}}));
                       })});
   }
@@ -170,7 +170,7 @@ enum class Masking : std::uint8_t { None, Added, Selected };
 Example attention(std::int64_t queries, std::int64_t keys, std::int64_t depth, std::int64_t width, Masking masking) {
   return {
       random_tensors({{2, queries, 2, 2, depth}, {2, 2, depth, keys}, {2, keys, 2, width}, {2, queries, 2, 2, width}}),
-      with_gradients([=](In in) {
+      with_weighted_gradients([=](In in) {
         Graph& graph = in[0].graph();
         const Value sees =
             iota(graph, DType::Float32, {1, keys}, 1) + 3 <= iota(graph, DType::Float32, {queries, 1}, 0);
@@ -222,7 +222,7 @@ TEST(Gelu, MatchesTheReferenceInBothForms) {
   Tensors inputs{random_tensor({999}, DType::Float32, -14, 14), random_tensor({999})};
   std::ranges::copy(std::array{0.0F, 1e12F, -1e12F, NAN}, inputs[0].values<float>().begin());
   for (const Op* form : {&op::Gelu, &op::TanhGelu}) {
-    expect_agreement({inputs, with_gradients([=](In in) { return apply(*form, in); })}, 5e-6);
+    expect_agreement({inputs, with_weighted_gradients([=](In in) { return apply(*form, in); })}, 5e-6);
   }
 }
 

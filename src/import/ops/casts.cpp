@@ -13,7 +13,7 @@ Value mapped(std::string name, Value x, DType dtype, const std::function<Tensor(
 }
 
 /// Floats get the fewest digits that read back as the same number.
-std::string written(const Tensor& x, std::int64_t index) {
+std::string element_text(const Tensor& x, std::int64_t index) {
   if (x.dtype() == DType::UInt64) return std::to_string(x.values<std::uint64_t>()[index]);
   if (!(kFloats | kSmallFloats).has(x.dtype())) return std::to_string(static_cast<std::int64_t>(integer_at(x, index)));
   const double value = real_at(x, index);
@@ -24,7 +24,7 @@ std::string written(const Tensor& x, std::int64_t index) {
 Value to_strings(Value x) {
   return mapped("format", x, DType::String, [](const Tensor& numbers) {
     Names strings;
-    for (std::int64_t i = 0; i < numbers.size(); ++i) strings.push_back(written(numbers, i));
+    for (std::int64_t i = 0; i < numbers.size(); ++i) strings.push_back(element_text(numbers, i));
     return Tensor::strings(numbers.shape(), std::move(strings));
   });
 }

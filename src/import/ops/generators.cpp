@@ -31,7 +31,7 @@ Value shape_of(const Call& call) {
   return ints_constant(call.graph(), between(call[0].shape(), bound("start"), std::max(bound("start"), bound("end"))));
 }
 
-Value range_of(const Call& call) {
+Value counted_range(const Call& call) {
   const Tensor start = call.known(0);
   const Tensor limit = call.known(1);
   const Tensor delta = call.known(2);
@@ -97,7 +97,7 @@ void add_generators(OperatorRegistry& ops) {
   ops.add("Range", since(11),
           {.inputs = {setting("start", kNumbers), setting("limit", like(0)), setting("delta", like(0))},
            .attributes = {{"stash_type", 1}}},
-          range_of);
+          counted_range);
   ops.add(
       "EyeLike", since(9),
       {.inputs = {setting("input", kAny)}, .attributes = {allowed("dtype", 0), {"k", 0}}, .result_attribute = "dtype"},

@@ -6,7 +6,7 @@
 namespace intaglio {
 namespace {
 
-Values group_normalized(const Call& call) {
+Values graphcore_group_norm(const Call& call) {
   const Shape& shape = call[0].shape();
   const std::int64_t groups = call.integer("num_groups");
   expect(shape.size() >= 2 && groups > 0 && shape[1] % groups == 0, "cannot divide the channels of {} into {} groups",
@@ -20,7 +20,7 @@ Values group_normalized(const Call& call) {
 }
 
 /// As ONNX 9 has it, but the running variance is then topped up to the unbiased estimate.
-Values batch_normalized(const Call& call, const Meaning& standard) {
+Values graphcore_batch_norm(const Call& call, const Meaning& standard) {
   Values results = standard(call).values;
   if (!call.is_training(call.wants(1)) || call[4].size() == 0) return results;
   const std::int64_t samples = call[0].size() / call[4].size();
@@ -165,11 +165,11 @@ void add_graphcore_layers(OperatorRegistry& ops) {
   const InputRule floats{"X", kFloats};
   ops.add("GroupNormalization", graphcore(),
           {{floats, {"scale", like(0)}, {"B", like(0)}}, {required("num_groups", 0), {"epsilon", 1e-5F}}, 3},
-          group_normalized);
+          graphcore_group_norm);
   Operator batch_norm = *ops.find("", "BatchNormalization", 9);
   batch_norm.definition.attributes.push_back(allowed("unbiased_variance", 0));  // PopART writes it, and ignores it
   ops.add("BatchNormalization", graphcore(), batch_norm.definition,
-          [standard = batch_norm.meaning](const Call& call) { return batch_normalized(call, standard); });
+          [standard = batch_norm.meaning](const Call& call) { return graphcore_batch_norm(call, standard); });
   ops.add("LSTM", graphcore(),
           {{floats,
             {"weights", like(0)},

@@ -29,7 +29,7 @@ struct Heads {
   Value q, k, v;
 };
 
-Heads heads_of(const Call& call) {
+Heads group_heads_of(const Call& call) {
   const std::int64_t heads = call.integer("num_heads");
   const std::int64_t groups = call.integer("kv_num_heads");
   expect(!call[kKey] == !call[kValue], "key and value must be given together");
@@ -109,7 +109,7 @@ Value present_of(Value past, Value latest, const Lengths& lengths) {
   return written(cache, swap_heads(latest), lengths.before, 2);
 }
 
-Weighting weighting_of(const Call& call, const Lengths& lengths, const Places& places) {
+Weighting group_weighting_of(const Call& call, const Lengths& lengths, const Places& places) {
   Weighting weighting{.softcap = call.real("softcap"), .sink = call[kSink]};
   if (!weighting.sink && call.integer("smooth_softmax") == 1) {
     weighting.sink = call.graph().full({DType::Float32, {call.integer("num_heads")}}, 0);
@@ -129,7 +129,7 @@ Values group_query_attention(const Call& call) {
   expect(call.string("k_quant_type") == "NONE" && call.string("v_quant_type") == "NONE",
          "a quantised cache is not supported");
   expect(!call[kPastKey] == !call[kPastValue], "past_key and past_value must be given together");
-  const Heads heads = heads_of(call);
+  const Heads heads = group_heads_of(call);
   const Lengths lengths(call, heads.q);
   const Value q = prepared(call, lengths, heads.q, call[kQueryNorm], "q_norm_epsilon");
   const Value present_key =
@@ -137,7 +137,7 @@ Values group_query_attention(const Call& call) {
   const Value present_value = present_of(call[kPastValue], heads.v, lengths);
   const Value k = swap_heads(present_key);
   const Attended out = attend(attention_scores(q, k, call.real("scale")), swap_heads(present_value),
-                              weighting_of(call, lengths, Places(q, k)));
+                              group_weighting_of(call, lengths, Places(q, k)));
   Values results{cast(merge_heads(out.y), q.dtype()), present_key, present_value, {}};
   if (call.wants(3)) {
     const std::int64_t stage = call.integer("qk_output");

@@ -32,7 +32,7 @@ Value per_feature(const Call& call, std::string_view name, Value x) {
   return call.graph().constant(values);
 }
 
-Value scaled(const Call& call) {
+Value scaled_features(const Call& call) {
   Value x = is_float(call[0].dtype()) ? call[0] : cast(call[0], DType::Float32);
   if (call.has("offset")) x = x - per_feature(call, "offset", x);
   if (call.has("scale")) x = x * per_feature(call, "scale", x);
@@ -247,7 +247,7 @@ void add_ml(OperatorRegistry& ops) {
           {.inputs = features,
            .attributes = {allowed("offset", Reals()), allowed("scale", Reals())},
            .result = kOnlyFloat32},
-          scaled);
+          scaled_features);
   ops.add("Normalizer", ml(), {.inputs = features, .attributes = {{"norm", "MAX"}}, .result = kOnlyFloat32},
           normalized);
   ops.add("Imputer", ml(),

@@ -101,7 +101,7 @@ Value packed(const Call& call) {
                  std::bind_front(&Packing::pack, packing));
 }
 
-Value unpacked(const Call& call) {
+Value unpacked_blocks(const Call& call) {
   const Packing packing(call, call[0].dtype());
   const std::int64_t axis = call.axis(call[0].rank());
   const std::int64_t count = element_count({call.known(1).item<std::int64_t>()});
@@ -138,7 +138,7 @@ void add_packing(OperatorRegistry& ops) {
   std::vector<AttributeRule> attributes{
       {"axis", -1}, allowed("bits", 0), allowed("radix", 0), allowed("group_size", 0)};
   ops.add("Unpack", since(29),
-          {.inputs = {{"X", kWords}, setting("count")}, .attributes = attributes, .result = kCodes}, unpacked);
+          {.inputs = {{"X", kWords}, setting("count")}, .attributes = attributes, .result = kCodes}, unpacked_blocks);
   attributes.push_back({"output_type", 2});
   ops.add("Pack", since(29), {.inputs = {{"X", kCodes}}, .attributes = attributes, .result_attribute = "output_type"},
           packed);

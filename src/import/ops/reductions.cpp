@@ -47,7 +47,7 @@ void add_search(OperatorRegistry& ops, const std::string& name, Value (*extreme)
 }
 
 /// A scan in a logarithmic number of passes, each of which doubles the span that an element has gathered.
-Value scanned(const Call& call, const Op& combine, double identity) {
+Value running_totals(const Call& call, const Op& combine, double identity) {
   Value x = widen(call[0]);
   const std::int64_t axis = axis_within(call.known(1).item<std::int64_t>(), x.rank());
   const auto shifted = [&](std::int64_t distance) {
@@ -89,8 +89,8 @@ void add_reductions(OperatorRegistry& ops) {
 
   const Definition scan{.inputs = {{"x", kNumbers}, setting("axis", kIndices)},
                         .attributes = {{"exclusive", 0}, {"reverse", 0}}};
-  ops.add("CumSum", since(11), scan, [](const Call& call) { return scanned(call, op::Add, 0); });
-  ops.add("CumProd", since(26), scan, [](const Call& call) { return scanned(call, op::Mul, 1); });
+  ops.add("CumSum", since(11), scan, [](const Call& call) { return running_totals(call, op::Add, 0); });
+  ops.add("CumProd", since(26), scan, [](const Call& call) { return running_totals(call, op::Mul, 1); });
 }
 
 }  // namespace intaglio

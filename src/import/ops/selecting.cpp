@@ -129,7 +129,7 @@ Value reversed_sequences(const Call& call) {
   return move_axis(reshape(reversed, x.shape()), 0, batch_axis);
 }
 
-Value centred(const Call& call) {
+Value cropped_or_padded(const Call& call) {
   const Value x = call[0];
   const Shape sizes = call.known(1).to_vector<std::int64_t>();
   const Ints axes = call.has("axes") ? axes_within(call.ints("axes"), x.rank()) : range(x.rank());
@@ -188,7 +188,7 @@ void add_selecting(OperatorRegistry& ops) {
   ops.add("ReverseSequence", since(10),
           {{{"input", kAny}, setting("sequence_lens")}, {{"batch_axis", 1}, {"time_axis", 0}}}, reversed_sequences);
   ops.add("CenterCropPad", since(18), {{{"input_data", kAny}, setting("shape", kIndices)}, {allowed("axes", Ints())}},
-          centred);
+          cropped_or_padded);
 }
 
 }  // namespace intaglio

@@ -73,7 +73,7 @@ Value concatenated_items(const Call& call) {
   return reshape(stacked(all, axis), shape);
 }
 
-Values mapped(const Call& call) {
+Values sequence_mapped(const Call& call) {
   const std::size_t length = items(call[0]).size();
   const std::vector<ValueInfo>& outputs = call.context().body("body").blueprint->outputs;
   std::vector<Values> lists(outputs.size());
@@ -123,7 +123,7 @@ void add_sequences(OperatorRegistry& ops) {
           {{list, {"additional_inputs", kAny | kSequence, Arity::AnyNumber}},
            {required("body", Subgraph())},
            Definition::kAnyNumber},
-          mapped);
+          sequence_mapped);
 
   ops.add("Optional", since(15),
           {.inputs = {{"input", kAnything, Arity::Optional}}, .attributes = {allowed("type", 0)}, .result = kUnknown},

@@ -21,7 +21,7 @@ Value with_length(Value x, std::int64_t length) {
 }
 
 /// The first `bins` of the transforms of signals [..., n, parts], with `parts` of their real and imaginary parts.
-Value transformed(Value x, int sign, std::int64_t bins, std::int64_t parts = 2) {
+Value fourier_transformed(Value x, int sign, std::int64_t bins, std::int64_t parts = 2) {
   const std::int64_t last = x.rank() - 1;
   const Shape outer = between(x.shape(), 0, last - 1);
   expect(x.shape()[last] == 1 || x.shape()[last] == 2,
@@ -41,7 +41,7 @@ Value real_inverse(Value half, std::int64_t length) {
   const Value bin = iota(half.graph(), DType::Int64, {length, 1}, 0) * 2;
   const auto n = static_cast<double>(length);
   const Value weights = select(equal(bin, 0) | equal(bin, n), scalar_like(half, 1), 2);
-  return transformed(with_length(with_length(half, (length / 2) + 1), length) * weights, 1, length, 1);
+  return fourier_transformed(with_length(with_length(half, (length / 2) + 1), length) * weights, 1, length, 1);
 }
 
 Value dft(const Call& call, std::int64_t axis) {
@@ -54,9 +54,9 @@ Value dft(const Call& call, std::int64_t axis) {
   const std::int64_t size = x.shape()[rank - 2];
   const std::int64_t length = call[1] ? known_size(call, 1, "dft_length") : inverse && onesided ? 2 * (size - 1) : size;
   expect(length > 0, "axis {} of {} is too short to transform", axis, call[0].shape());
-  const Value y = inverse && onesided
-                      ? real_inverse(x, length)
-                      : transformed(with_length(x, length), inverse ? 1 : -1, onesided ? (length / 2) + 1 : length);
+  const Value y = inverse && onesided ? real_inverse(x, length)
+                                      : fourier_transformed(with_length(x, length), inverse ? 1 : -1,
+                                                            onesided ? (length / 2) + 1 : length);
   return cast(move_axis(inverse ? y / static_cast<double>(length) : y, rank - 2, axis), call[0].dtype());
 }
 
@@ -72,7 +72,7 @@ Value stft(const Call& call) {
   const Window window{{length}, {std::min(known_size(call, 1, "frame_step"), samples)}, {1}, {0}, {0}};
   Value frames = windows(signal, window, scalar_like(signal, 0));
   if (taper) frames = frames * with_axis(widen(taper), 1);
-  return cast(transformed(frames, -1, call.flag("onesided") ? (length / 2) + 1 : length), call[0].dtype());
+  return cast(fourier_transformed(frames, -1, call.flag("onesided") ? (length / 2) + 1 : length), call[0].dtype());
 }
 
 Value as_output(const Call& call, Value x) {
