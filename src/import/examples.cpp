@@ -75,6 +75,10 @@ Values Examples::import(const Blueprint::Operation& operation, const Values& ope
       const Value total = on_whole_batch(operation, operands, meaning)[0];
       if (total.size() == 1) results[0] = total;
     }
+    // Batching as it goes keeps shared work, such as a weight's conversion, next to its use.
+    for (const Value result : context_.trips.empty() ? results : Values()) {
+      if (result && !is_container(result.dtype())) varies(result);
+    }
     return results;
   } catch (const NeedsWholeBatch&) {
     have_shared_statistics_ = true;

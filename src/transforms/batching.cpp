@@ -49,24 +49,24 @@ class Batching::Rule {
 
   Twins apply() {
     const Kind kind = node_.op->kind;
-    if (kind == Kind::Elementwise || kind == Kind::Reduction ||
+    if (kind == Kind::Elementwise || kind == Kind::Reduction || is_gelu(node_) ||
         is_among(node_, {&op::Require, &op::Concat, &op::Detach, &op::Surrogate, &op::Cosh, &op::Sinh, &op::DivGradient,
-                         &op::Gelu, &op::GeluGradient, &op::TanhGelu, &op::TanhGeluGradient, &op::Softmax,
-                         &op::LogSoftmax, &op::SoftmaxGradient})) {
+                         &op::Softmax, &op::LogSoftmax, &op::SoftmaxGradient})) {
       return along_other_axes(node_.inputs.size());
     }
     if (node_.is(op::MaskedSoftmax)) return along_other_axes(2, node_[0].rank() == 1);
     if (node_.is(op::Normalize)) return along_other_axes(1, !is_shared_row(1) || !is_shared_row(2));
+    if (node_.is(op::RmsNormalize) && !varies(1)) return along_other_axes(1, node_[0].rank() == 1);
     if (node_.is(op::Gather) && !varies(0)) return all_vary({look_up()});
     if (is_among(node_, {&op::Gather, &op::Scatter, &op::Windows, &op::OverlapAdd, &op::MaxPool, &op::MaxPoolGradient,
-                         &op::CrossEntropy})) {
+                         &op::CrossEntropy, &op::CrossEntropyGradient})) {
       return with_more_rows(node_.inputs.size());
     }
     if (is_among(node_, {&op::Conv, &op::ConvInputGradient}) && !varies(1)) return with_more_rows(1);
     if (node_.is(op::Reshape)) return all_vary({folded(0)});
     if (node_.is(op::Barrier)) return all_vary({barrier(whole(0))});
     if (node_.is(op::Transpose)) return all_vary({transposed()});
-    if (node_.is(op::Broadcast)) return all_vary({broadcast(stacked(0), concatenated({size_}, node_.type().shape))});
+    if (node_.is(op::Broadcast)) return all_vary({repeated()});
     if (node_.is(op::Slice)) return all_vary({sliced()});
     if (node_.is(op::Pad)) return all_vary({padded()});
     if (node_.is(op::MatMul)) return all_vary({multiplied()});
@@ -141,6 +141,12 @@ class Batching::Rule {
     if (!order.empty() && order[0] == 0) return transpose(folded(0), order);
     for (std::int64_t& axis : order) ++axis;
     return transpose(stacked(0), concatenated({0}, order));
+  }
+
+  Value repeated() {
+    const Shape& shape = node_.type().shape;
+    if (shape.empty() || shape[0] == node_[0].shape()[0]) return broadcast(folded(0), batch_.folded_shape(shape));
+    return broadcast(stacked(0), concatenated({size_}, shape));
   }
 
   Value sliced() {

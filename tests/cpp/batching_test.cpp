@@ -116,7 +116,10 @@ TEST(Batching, EveryOpMatchesALoop) {
         each.inputs({kExamples}), [&](const Values& in) { return answered(gradient_of(each.formula)(in)); },
         each.shapes.size(), covered);
   }
-  for (const Op* op : all_ops()) EXPECT_TRUE(covered.contains(op)) << "no case batches " << op->name;
+  for (const Op* op : all_ops()) {
+    // The export makes "standard" nodes, after all transforms.
+    EXPECT_TRUE(covered.contains(op) || op->name == "standard") << "no case batches " << op->name;
+  }
 }
 
 TEST(Batching, ABatchOfOneBecomesTheGraphOfALargerBatch) {

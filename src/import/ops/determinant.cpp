@@ -110,9 +110,29 @@ Value for_each_matrix(HostKernel kernel, const Values& operands, Reals (*functio
   return on_host(std::move(kernel), operands)[0];
 }
 
+Value determinant(Value a);
+Value cofactors(Value a);
+Value cofactor_slopes(Value a, Value direction);
+
+/// With the cofactors C, the slopes along E are (<C, E> C - C E' C) / det. So from here on, `a` must be regular.
+Values slope_gradients(const Node& node, const Values& gradients) {
+  const Value a = node[0];
+  const Value e = node[1];
+  const Value g = gradients[0];
+  const Value c = cofactors(a);
+  const auto inner = [&](Value x) { return sum(c * x, {a.rank() - 2, a.rank() - 1}); };
+  const auto between_two = [&](Value x, Value y) {
+    return matmul(matmul(x, move_axis(c, a.rank() - 1, a.rank() - 2)), y);
+  };
+  const Value det = reshape(determinant(a), inner(e).shape());
+  const Value by_cofactors = (e * inner(g) + g * inner(e) - between_two(g, e) - between_two(e, g)) / det;
+  return {cofactor_slopes(a, by_cofactors) - inner(by_cofactors) / (2 * det) * c, cofactor_slopes(a, g)};
+}
+
 /// How the cofactors of `a` change along `direction`. Second derivatives are symmetric, so this is their gradient too.
 Value cofactor_slopes(Value a, Value direction) {
-  return for_each_matrix({.name = "cofactor_slopes", .types = {a.type()}}, {a, direction}, [](const Matrices& in) {
+  const HostKernel kernel{.name = "cofactor_slopes", .types = {a.type()}, .derivative = slope_gradients};
+  return for_each_matrix(kernel, {a, direction}, [](const Matrices& in) {
     const Diagonalized form(in[0]);
     const Matrix along = form.rows * in[1] * form.columns.transposed();
     Matrix slopes(along.n);
@@ -153,7 +173,7 @@ Value determinant(Value a) {
 
 void add_determinant(OperatorRegistry& ops) {
   ops.add("Det", since(11),
-          {.inputs = {{"X", kFloats}}, .note = "It can be differentiated twice, at singular matrices too"},
+          {.inputs = {{"X", kFloats}}, .note = "At a singular matrix, only its first two derivatives are given"},
           [](const Call& call) { return cast(determinant(widen(call[0])), call[0].dtype()); });
 }
 
