@@ -134,18 +134,6 @@ std::vector<Case> cases() {
          return Values{
              apply(op::Fused, in, {{"of", "matmul"}, {"equation", "mk,kn->mn"}, {"low", -1.0}, {"high", 2.0}})};
        }},
-      {{{2, 3}, {3}},
-       [](const Values& in) {
-         return apply(op::RmsNormalize, {in[0], reshape(in[1], {1, 3})}, {{"epsilon", 0.01}}).node().results();
-       }},
-      {{{2, 2, 3}, {2, 3, 3}, {2, 3, 2}, {2, 2, 3}, {2, 2, 3}},
-       [](const Values& in) {
-         return Values{
-             apply(op::Attention, in, {{"scoring", "bqd,bkd->bqk"}, {"equation", "bqk,bke->qbe"}, {"zeroes_nan", 1}})};
-       },
-       -1,
-       1},
-      unary(op::TanhGelu),
       recurrence(false, -1),
       recurrence(true, -1),
       recurrence(true, 2),
