@@ -49,7 +49,7 @@ bool Call::is_training(bool file_says) const {
 void Call::update(std::size_t input, const std::function<Value(Value)>& next) const {
   Value state = (*this)[input];
   while (state.is(op::Copy) || state.is(op::Cast) || state.is(op::Barrier)) state = state.node()[0];
-  const Examples* examples = context_.examples();
+  const MappedExamples* examples = context_.examples();
   const bool spans_batch = examples && examples->is_one_batch();
   if (!state.is(op::State) && !spans_batch) return;
   if (std::ranges::any_of(context_.trips, [&](Value trip) { return context_.varies(trip); })) throw NeedsUnrolling();

@@ -43,24 +43,24 @@ std::vector<const Blueprint::Operation*> reductions_behind(const Blueprint& blue
 
 }  // namespace
 
-Examples::Examples(Call::Context& context, std::int64_t size, bool one_batch)
+MappedExamples::MappedExamples(Call::Context& context, std::int64_t size, bool one_batch)
     : Batching(context.graph, size), context_(context), outer_(context.examples()), one_batch_(one_batch) {}
 
-Value Examples::example_of(Value all) {
+Value MappedExamples::example_of(Value all) {
   return one_batch_ ? example(all, concatenated({1}, between(all.shape(), 1, all.rank()))) : example(all);
 }
 
-void Examples::draw_apart() {
+void MappedExamples::draw_apart() {
   // The first example has the call's own key, so that a batch draws what a model for the whole of it would.
   constexpr double kSpacing = 0x1p32;
   random_key_ = example(context_.random_key() + iota(context_.graph, DType::UInt64, {size()}, 0) * kSpacing);
 }
 
-void Examples::reduce_together(const Blueprint& blueprint, const std::string& loss) {
+void MappedExamples::reduce_together(const Blueprint& blueprint, const std::string& loss) {
   loss_reductions_ = reductions_behind(blueprint, blueprint.find(loss));
 }
 
-Values Examples::on_whole_batch(const Blueprint::Operation& operation, Values operands, const Import& meaning) {
+Values MappedExamples::on_whole_batch(const Blueprint::Operation& operation, Values operands, const Import& meaning) {
   for (Value& x : operands) {
     if (x) x = varies(x) ? folded(x) : whole(x);
   }
@@ -68,7 +68,7 @@ Values Examples::on_whole_batch(const Blueprint::Operation& operation, Values op
   return outer_ ? outer_->import(operation, operands, meaning) : meaning(std::move(operands));
 }
 
-Values Examples::import(const Blueprint::Operation& operation, const Values& operands, const Import& meaning) {
+Values MappedExamples::import(const Blueprint::Operation& operation, const Values& operands, const Import& meaning) {
   try {
     Values results = meaning(operands);
     if (contains(loss_reductions_, &operation) && results[0].size() == 1) {
@@ -95,7 +95,7 @@ Values Examples::import(const Blueprint::Operation& operation, const Values& ope
   return results;
 }
 
-Value Examples::result(Value x, bool stacks) {
+Value MappedExamples::result(Value x, bool stacks) {
   if (x.dtype() == DType::Maps) return maps(whole(items(x)[0]), folded(items(x)[1]));
   return for_tensors_in(x, [&](Value tensor) { return stacks ? stacked(tensor) : whole(tensor); });
 }

@@ -9,12 +9,12 @@ namespace intaglio {
 struct NeedsWholeBatch : std::exception {};
 
 /// The examples that a graph is being mapped over. It is imported once, for a placeholder, and then batched.
-class Examples : public Batching {
+class MappedExamples : public Batching {
  public:
   using Import = std::function<Values(Values operands)>;
 
   /// Examples that are `one_batch` share batch statistics. Others are as separate calls.
-  Examples(Call::Context& context, std::int64_t size, bool one_batch);
+  MappedExamples(Call::Context& context, std::int64_t size, bool one_batch);
 
   /// A placeholder for a row of `all`, as a batch of 1 if the examples are one batch.
   Value example_of(Value all);
@@ -37,7 +37,7 @@ class Examples : public Batching {
   Values on_whole_batch(const Blueprint::Operation& operation, Values operands, const Import& meaning);
 
   Call::Context& context_;
-  Examples* outer_;
+  MappedExamples* outer_;
   bool one_batch_;
   bool have_shared_statistics_ = false;
   Value random_key_;

@@ -13,7 +13,7 @@ Importer::Importer(const Blueprint& blueprint, Graph& graph, ImportSettings sett
       context_(*own_context_) {
   const std::optional<MappedBatch>& batch = context_.settings.batch;
   if (!batch) return;
-  own_examples_ = std::make_shared<Examples>(context_, batch->size, true);
+  own_examples_ = std::make_shared<MappedExamples>(context_, batch->size, true);
   own_examples_->draw_apart();
   own_examples_->reduce_together(blueprint, batch->loss);
 }
@@ -105,7 +105,7 @@ void Importer::import(const Blueprint::Operation& operation) {
       return operation.op->meaning(Call(std::move(given), operation.attributes, operation.opset, wanted, context_))
           .values;
     };
-    Examples* examples = context_.examples();
+    MappedExamples* examples = context_.examples();
     const Values results = examples ? examples->import(operation, operands, meaning) : meaning(std::move(operands));
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       expect(!wanted[i] || (i < results.size() && results[i]), "it cannot give output {} with these settings", i);

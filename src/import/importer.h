@@ -43,7 +43,7 @@ struct ImportSettings {
   std::optional<MappedBatch> batch;
 };
 
-class Examples;
+class MappedExamples;
 
 /// Thrown where a body needs what differs from trip to trip, or from example to example, so that it cannot be imported
 /// once for all of them.
@@ -79,7 +79,7 @@ class Call::Context {
   bool is_fed(Value value) { return has(value, kFed); }
   Value random_key();
   /// Those that the node at hand is being mapped over, or null.
-  Examples* examples() const { return mappings.empty() ? nullptr : mappings.back(); }
+  MappedExamples* examples() const { return mappings.empty() ? nullptr : mappings.back(); }
   const Blueprint::Body& body(std::string_view name) const;
   /// Refuses a graph that is past the limit on size.
   void check_size();
@@ -90,7 +90,7 @@ class Call::Context {
   std::vector<const Frame*> frames;
   /// The number of the trip, for each loop that is being imported.
   Values trips;
-  std::vector<Examples*> mappings;
+  std::vector<MappedExamples*> mappings;
   /// The nodes whose bodies are being traced although they may never run. No cut is made there.
   std::vector<const Call*> speculating;
   /// The values that are still to be read.
@@ -136,7 +136,7 @@ class Importer {
   std::unique_ptr<Call::Context> own_context_;
   Call::Context& context_;
   /// Set if it is the main graph's importer, and maps a batch.
-  std::shared_ptr<Examples> own_examples_;
+  std::shared_ptr<MappedExamples> own_examples_;
   Values values_ = Values(blueprint_.tensors().size());
   /// The same, for as long as they have reads left.
   Values live_ = values_;

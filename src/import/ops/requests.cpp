@@ -77,7 +77,7 @@ class VmapImport {
   }
 
   Values at_once() {
-    Examples examples(context_, size_, one_batch_);
+    MappedExamples examples(context_, size_, one_batch_);
     examples.draw_apart();
     Values arguments = call_.operands();
     for (Value& x : arguments) x = examples.example_of(x);
@@ -94,7 +94,7 @@ class VmapImport {
   Values in_turn() {
     expect(size_ > 0, "its shapes depend on the data, so it needs at least one example");
     // It has no placeholders, and only notes whether the examples should have shared statistics.
-    Examples alone(context_, 1, true);
+    MappedExamples alone(context_, 1, true);
     const Pushed mapping(context_.mappings, one_batch_ ? &alone : context_.examples());
     std::vector<Values> parts;
     for (std::int64_t row = 0; row < size_; ++row) {
