@@ -2,6 +2,13 @@
 
 namespace intaglio::python {
 
-void bind_export(nb::module_& /*module*/, nb::class_<TrainingSession>& /*session*/) {}
+void bind_export(nb::module_& module, nb::class_<TrainingSession>& /*session*/) {
+  module.def("export_model", [](const Model& model, const std::map<std::string, Shape>& shapes,
+                                const std::map<std::string, std::vector<Shape>>& sequences, const nb::dict& constants,
+                                std::optional<std::int64_t> opset) {
+    const ExportOptions options{shapes, sequences, to_tensors(constants), opset};
+    return without_gil([&] { return export_model(model, options); });
+  });
+}
 
 }  // namespace intaglio::python

@@ -1,4 +1,5 @@
 // If, Loop and Scan.
+#include "import/inexpressible.h"
 #include "import/loops.h"
 #include "import/ops/stacks.h"
 
@@ -23,7 +24,7 @@ Values joined_values(Values first, const Values& second) {
   return first;
 }
 
-/// Within a loop that is one node, each branch is a loop of one trip or none.
+/// Within a loop that is one node, and in a graph that cannot be cut, each branch is a loop of one trip or none.
 Values branched_in_loop(const Call& call, Value condition) {
   const auto branch = [&](const char* name, Value is_taken) {
     return scan(call.graph(), {}, {.most = 1, .count = cast(is_taken, DType::Int64)},
@@ -53,7 +54,17 @@ Values branched_in_loop(const Call& call, Value condition) {
 Values branched(const Call& call) {
   const Value condition = as_scalar(call[0], "the condition");
   if (call.context().varies(condition)) return branched_in_loop(call, condition);
-  return call.body(call.known(condition).item<bool>() ? "then_branch" : "else_branch", {});
+  bool is_true = false;
+  try {
+    is_true = call.known(condition).item<bool>();
+  } catch (const Inexpressible& no_cut) {
+    try {
+      return branched_in_loop(call, condition);
+    } catch (const NeedsUnrolling&) {
+      throw no_cut;
+    }
+  }
+  return call.body(is_true ? "then_branch" : "else_branch", {});
 }
 
 const Blueprint& body_of(const Call& call) { return *call.context().body("body").blueprint; }

@@ -163,7 +163,8 @@ Value ranking(Value x, std::int64_t axis, std::int64_t count, bool descending) {
     }
     return Tensors{result};
   };
-  return move_axis(on_host({.name = "ranking", .types = {type}, .run = run}, {lines})[0], x.rank() - 1, axis);
+  const HostKernel kernel{.name = descending ? "greatest_first" : "least_first", .types = {type}, .run = run};
+  return move_axis(on_host(kernel, {lines})[0], x.rank() - 1, axis);
 }
 
 void add_selecting(OperatorRegistry& ops) {
