@@ -23,6 +23,14 @@ struct ExportOptions {
   std::optional<std::int64_t> opset;
 };
 
+struct StepExportOptions {
+  /// Whether the session's anchors are outputs too.
+  bool anchors = false;
+  // As in ExportOptions.
+  TensorMap constants;
+  std::optional<std::int64_t> opset;
+};
+
 /// The model with its derivatives spelled out for fixed shapes, and with no operator of another domain.
 Model export_model(const Model& model, const ExportOptions& options = {});
 

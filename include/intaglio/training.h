@@ -141,6 +141,13 @@ class TrainingSession {
   /// The original model with the present weights, in inference mode.
   Model model() const;
   void save(const std::filesystem::path& path) const { model().save(path); }
+  /// One step as a model of standard operators, for feeds of these shapes. Each piece of state is an input whose
+  /// initializer holds its present value; the outputs are "loss" and NAME.next. It changes nothing.
+  Model export_step(const TensorMap& feeds, const StepExportOptions& options = {}) const;
+  void export_step(const std::filesystem::path& path, const TensorMap& feeds,
+                   const StepExportOptions& options = {}) const {
+    export_step(feeds, options).save(path);
+  }
 
   Report report() const;
 

@@ -57,3 +57,27 @@ def export_model(
 
 class Exporting:
     _native: _core.TrainingSession
+    _feeds: FeedReader
+
+    @checked
+    def export_step(
+        self,
+        path: Path | None,
+        feeds: Feeds,
+        *,
+        anchors: bool = False,
+        constants: Feeds | None = None,
+        opset: int | None = None,
+    ) -> Model:
+        """One step in standard operators, for feeds of these shapes. It is saved unless `path` is None.
+
+        Each piece of state is an input whose initializer holds its present value. The outputs are "loss", with
+        `anchors` the session's anchors, and NAME.next for each piece of state. The rest is as in `export_model`.
+        """
+        exported = self._native.export_step(
+            self._feeds(feeds),
+            flag("anchors", anchors),
+            self._feeds(constants or {}),
+            None if opset is None else integer("opset", opset),
+        )
+        return _saved(exported, path)

@@ -20,6 +20,7 @@ Exporter::Exporter(proto::Model source, std::optional<std::int64_t> opset, Deriv
     for (std::string& name : proto::tensor_names(*graph)) scope.taken.insert(std::move(name));
   }
   result.producer_name = "intaglio";
+  result.metadata = std::move(source.metadata);
   result.graph.name = source.graph.name.empty() ? "main" : source.graph.name;
 }
 

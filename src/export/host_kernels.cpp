@@ -1,6 +1,5 @@
 // The host kernels that a derivative may depend on, by their names.
-#include <map>
-#include <string_view>
+#include <string>
 
 #include "export/spelling.h"
 #include "import/inexpressible.h"
@@ -63,6 +62,20 @@ Value spelled_cofactor_slopes(Value a, Value direction) {
   return with_signs(sum(spelled_cofactors(minors(as_matrices(a))) * minors(as_matrices(direction)), {1, 2}), a);
 }
 
+Value equal_elements(const Values& pair, Opset& opset) {
+  if (pair[0].dtype() == DType::String) opset.need(19, "a comparison of strings");
+  return standard(pair[0].graph(), "Equal", pair, {DType::Bool, pair[0].shape()});
+}
+
+/// The place of each label among the classes, or their number if it is none of them.
+Value looked_up(Value labels, Value classes, Opset& opset) {
+  const Shape shape{labels.size(), classes.size()};
+  const Values pair{broadcast(reshape(labels, {shape[0], 1}), shape), broadcast(reshape(classes, {shape[1]}), shape)};
+  const Value places = iota(labels.graph(), DType::Int64, shape, 1);
+  return reshape(reduce_min(select(equal_elements(pair, opset), places, static_cast<double>(shape[1])), {1}),
+                 labels.shape());
+}
+
 Replacement host_kernel(const Node& node, Opset& opset) {
   const std::string& name = node.attributes.kernel("kernel")->name;
   if (node.types.size() == 1 && node.result().size() == 0) return full_like(node.result(), 0);
@@ -71,10 +84,8 @@ Replacement host_kernel(const Node& node, Opset& opset) {
   if (name == "determinant") return reshape(determinants(as_matrices(node[0])), node.type().shape);
   if (name == "cofactors") return spelled_cofactors(node[0]);
   if (name == "cofactor_slopes") return spelled_cofactor_slopes(node[0], node[1]);
-  if (name == "equal strings") {
-    opset.need(19, "a comparison of strings");
-    return standard(*node.graph, "Equal", node.inputs, node.type());
-  }
+  if (name == "equal strings") return equal_elements(node.inputs, opset);
+  if (name == "look up" && node.inputs.size() == 2) return looked_up(node[0], node[1], opset);
   throw Inexpressible(text("{}: no standard operator does the work of its kernel {}",
                            node.origin ? node.origin->description : "a node", quote(name)),
                       node.origin);

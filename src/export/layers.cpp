@@ -192,6 +192,18 @@ Replacement standard_normalization(const Node& node, Opset& /*opset*/) {
   return Values{takes_operands ? y : y * node[1] + node[2], average, variance};
 }
 
+Replacement standard_rms_normalization(const Node& node, Opset& opset) {
+  if (opset.version() < 23 || !has_layers(node[0].dtype())) return {};
+  const Attributes attributes{{"epsilon", node.attributes.real("epsilon")}};
+  return Values{standard("RMSNormalization", {node[0], reshape(node[1], {node[1].size()})}, attributes),
+                decompose(node)[1]};
+}
+
+Replacement standard_gelu(const Node& node, Opset& opset) {
+  if (opset.version() < 20 || !has_layers(node[0].dtype())) return {};
+  return standard("Gelu", {node[0]}, {{"approximate", std::string(node.is(op::Gelu) ? "none" : "tanh")}});
+}
+
 }  // namespace
 
 void spell_layers(Spellings& spellings) {
@@ -208,10 +220,9 @@ void spell_layers(Spellings& spellings) {
        [](const Node& node, Opset&) -> Replacement { return standard("Softmax", {node[0]}, node.attributes); }},
       {&op::LogSoftmax,
        [](const Node& node, Opset&) -> Replacement { return standard("LogSoftmax", {node[0]}, node.attributes); }},
-      {&op::Gelu,
-       [](const Node& node, Opset& opset) {
-         return opset.version() >= 20 && has_layers(node[0].dtype()) ? standard("Gelu", {node[0]}) : Replacement();
-       }},
+      {&op::Gelu, standard_gelu},
+      {&op::TanhGelu, standard_gelu},
+      {&op::RmsNormalize, standard_rms_normalization},
   });
 }
 

@@ -6,7 +6,6 @@
 #include "export/input_shapes.h"
 #include "export/kept_nodes.h"
 #include "import/inexpressible.h"
-#include "import/registry.h"
 #include "ir/host.h"
 #include "ir/op.h"
 #include "model/expand.h"
@@ -71,16 +70,16 @@ class Attempt {
                     value.dtype() == DType::Sequence ? element_type(value) : DType::Undefined};
   }
 
-  /// What a request demands that an input be like, as the weights of a gradient are like their tensor.
+  /// The tensor whose shape an input must have, since it weights that tensor's gradient or is its tangent.
   Value model_for(const std::string& name) {
     for (const Blueprint::Operation& request : blueprint_.operations()) {
-      if (request.op->since.domain != proto::kOwnDomain) continue;
-      const auto place = std::ranges::find(request.inputs, blueprint_.at(name));
-      if (place == request.inputs.end()) continue;
-      const int like = rule_for(request.op->definition, place - request.inputs.begin()).types.like;
-      if (like >= 0 && like < place - request.inputs.begin()) {
-        return importer_.value(blueprint_.tensors()[request.inputs[like]].name);
-      }
+      const std::vector<int>& inputs = request.inputs;
+      const auto place = static_cast<std::size_t>(std::ranges::find(inputs, blueprint_.at(name)) - inputs.begin());
+      if (request.op->since.domain != proto::kOwnDomain || place == inputs.size()) continue;
+      const bool is_tangent = (request.op->name == "Jvp" || request.op->name == "Hvp") && place > inputs.size() / 2;
+      if (!is_tangent && (request.op->name != "Gradient" || place != 1)) continue;
+      const int twin = inputs[is_tangent ? place - (inputs.size() / 2) : 0];
+      if (twin != inputs[place]) return importer_.value(blueprint_.tensors()[twin].name);
     }
     return {};
   }

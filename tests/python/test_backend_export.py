@@ -12,7 +12,10 @@ from helpers import run, run_in_onnxruntime
 from onnx_cases import CASES, tensors_in
 from test_backend_gradients import DIFFERENTIABLE, each, floats_of
 
-EXCEPTIONS = {}
+EXCEPTIONS = {
+    r"bernoulli|training_dropout(?!_zero_ratio)": "each runtime draws its own random numbers",
+    r"(?i)float4e2m1": "ONNX Runtime cannot read float4 on the CPU",
+}
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 

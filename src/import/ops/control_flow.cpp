@@ -24,6 +24,19 @@ Values joined_values(Values first, const Values& second) {
   return first;
 }
 
+/// A graph that is exported cannot be cut, so there control flow takes a form that runs whatever its data.
+Values cut_or_else(const std::function<Values()>& with_cuts, const std::function<Values()>& without) {
+  try {
+    return with_cuts();
+  } catch (const Inexpressible&) {
+    try {
+      return without();
+    } catch (const NeedsUnrolling&) {  // NOLINT(bugprone-empty-catch): the first failure names the cause
+    }
+    throw;
+  }
+}
+
 /// Within a loop that is one node, and in a graph that cannot be cut, each branch is a loop of one trip or none.
 Values branched_in_loop(const Call& call, Value condition) {
   const auto branch = [&](const char* name, Value is_taken) {
@@ -54,17 +67,8 @@ Values branched_in_loop(const Call& call, Value condition) {
 Values branched(const Call& call) {
   const Value condition = as_scalar(call[0], "the condition");
   if (call.context().varies(condition)) return branched_in_loop(call, condition);
-  bool is_true = false;
-  try {
-    is_true = call.known(condition).item<bool>();
-  } catch (const Inexpressible& no_cut) {
-    try {
-      return branched_in_loop(call, condition);
-    } catch (const NeedsUnrolling&) {
-      throw no_cut;
-    }
-  }
-  return call.body(is_true ? "then_branch" : "else_branch", {});
+  return cut_or_else([&] { return call.body(call.known(condition).item<bool>() ? "then_branch" : "else_branch", {}); },
+                     [&] { return branched_in_loop(call, condition); });
 }
 
 const Blueprint& body_of(const Call& call) { return *call.context().body("body").blueprint; }
@@ -133,6 +137,25 @@ class LoopImport {
     return joined_values(values_, or_empty(part(end.stacked, appended_.size()), call_, values_.size() + 1));
   }
 
+  /// Makes all the trips, each as a loop of one trip or none. Stacked results would have no fixed shape.
+  Values run_without_cuts(std::int64_t trips, Value starts) && {
+    constexpr std::int64_t kMostTrips = 1 << 16;
+    if (trips > kMostTrips || std::ranges::any_of(values_, is_container, &Value::dtype)) throw NeedsUnrolling();
+    const auto guarded = [&](Value trip, const Trip& in) {
+      const Trips one_or_none{.most = 1, .count = cast(in.carried.back(), DType::Int64)};
+      return TripResult{scan(call_.graph(), in, one_or_none, [&](const Trip& inner) {
+        auto [out, goes_on] = take_trip(trip, inner);
+        out.carried.push_back(goes_on);
+        if (!out.stacked.empty() || !std::ranges::equal(inner.carried, out.carried, {}, &Value::type, &Value::type)) {
+          throw NeedsUnrolling();
+        }
+        return out;
+      })};
+    };
+    const Pushed speculation(call_.context().speculating, &call_);
+    return part(repeat(call_, {joined_values(values_, {starts})}, trips, false, guarded).carried, 0, values_.size());
+  }
+
   struct Ragged : std::exception {};
 
  private:
@@ -168,15 +191,19 @@ class LoopImport {
 };
 
 Values looped(const Call& call) {
-  std::int64_t trips =
+  const std::int64_t most =
       call[0] ? std::max<std::int64_t>(call.known(as_scalar(call[0], "the trip count")).item<std::int64_t>(), 0)
               : INT64_MAX;
-  if (call[1] && !call.known(as_scalar(call[1], "the condition")).item<bool>()) trips = 0;
-  try {
-    return LoopImport(call, true).run(trips);
-  } catch (const LoopImport::Ragged&) {
-    return LoopImport(call, false).run(trips);
-  }
+  const Value starts = call[1] ? as_scalar(call[1], "the condition") : call.graph().full({DType::Bool, {}}, 1);
+  const auto with_cuts = [&] {
+    const std::int64_t trips = call.known(starts).item<bool>() ? most : 0;
+    try {
+      return LoopImport(call, true).run(trips);
+    } catch (const LoopImport::Ragged&) {
+      return LoopImport(call, false).run(trips);
+    }
+  };
+  return cut_or_else(with_cuts, [&] { return LoopImport(call, false).run_without_cuts(most, starts); });
 }
 
 std::int64_t entry(const Call& call, const char* name, std::size_t index) {

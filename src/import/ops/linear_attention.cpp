@@ -1,5 +1,6 @@
 // The layers that language models have beside softmax attention: recurrences, short convolutions and experts.
 #include "import/ops/attention_core.h"
+#include "import/ops/indexing.h"
 
 namespace intaglio {
 namespace {
@@ -98,28 +99,33 @@ Values causal_convolution(const Call& call) {
   return {channels_second(cast(is_plain ? y : y * sigmoid(y), x.dtype())), present};
 }
 
+/// For counts [1, n, 1], the sum of those before each.
+Value totals_before(Value counts) {
+  const auto shifted = [](Value x, std::int64_t by) {
+    return pad_or_crop(x, scalar_like(x, 0), {0, by, 0}, {0, -by, 0});
+  };
+  Value totals = shifted(counts, 1);
+  for (std::int64_t span = 1; span < counts.size(); span *= 2) totals = totals + shifted(totals, span);
+  return totals;
+}
+
 /// Seats rows in blocks of `size`, so that the rows of a block have one group. Gives each row's seat, and each block's
 /// group.
 Values seating(Value chosen, std::int64_t groups, std::int64_t size) {
   const std::int64_t rows = chosen.size();
   const std::int64_t blocks = (rows + (std::min(groups, rows) * (size - 1))) / size;
-  const auto seat = [=](const Tensors& in) {
-    Ints seats;
-    Ints owners;
-    std::map<std::int64_t, std::int64_t> next_seat;
-    for (const std::int64_t group : in[0].values<std::int64_t>()) {
-      std::int64_t& next = next_seat[group];
-      if (next % size == 0) {
-        next = std::ssize(owners) * size;
-        owners.push_back(group);
-      }
-      seats.push_back(next++);
-    }
-    owners.resize(blocks);
-    return Tensors{{{1, rows}, seats}, {{blocks}, owners}};
+  const auto table = [&](std::int64_t length, double value) {
+    return chosen.graph().full({DType::Int64, {1, length, 1}}, value);
   };
-  return on_host({.name = "seating", .types = {{DType::Int64, {1, rows}}, {DType::Int64, {blocks}}}, .run = seat},
-                 {chosen});
+  const auto per_block = static_cast<double>(size);
+  const Value group = reshape(chosen, {1, rows});
+  const Value counts = scatter(table(groups, 0), group, table(rows, 1), "add");
+  const Value empty_seats = rem(per_block - rem(counts, per_block), per_block);
+  const Value place = scatter(table(rows, 0), ranking(group, 1, rows, false),
+                              iota(chosen.graph(), DType::Int64, {1, rows, 1}, 1), "replace");
+  const Value seats = reshape(place + gather(totals_before(empty_seats), group), {1, rows});
+  const Value owners = scatter(table(blocks, 0), seats / per_block, reshape(group, {1, rows, 1}), "replace");
+  return {seats, reshape(owners, {blocks})};
 }
 
 /// With blocks the size of an average group, at most half of the work is padding, however the tokens are routed.
