@@ -76,6 +76,23 @@ Value looked_up(Value labels, Value classes, Opset& opset) {
                  labels.shape());
 }
 
+Value edges_passed(Value x, Value edges, bool counts_equal) {
+  const Value column = reshape(cast(x, DType::Float64), {x.size(), 1});
+  const Value row = cast(edges, DType::Float64);
+  return reshape(sum(cast(logical_not(counts_equal ? row > column : row >= column), DType::Int64), {1}), x.shape());
+}
+
+/// The operands are each copy's count, its first row in the source, and its first in the destination.
+Value spelled_copied_rows(const Node& node) {
+  const Shape shape{node[0].size(), node.result().size()};
+  if (shape[0] == 0) return full_like(node.result(), -1);
+  const auto column = [&](std::size_t input) { return reshape(cast(node[input], DType::Int64), {shape[0], 1}); };
+  const Value offset = iota(*node.graph, DType::Int64, shape, 1) - column(2);
+  const Value covers = (offset >= 0) & (offset < column(0));
+  const Value last = reduce_max(select(covers, iota(*node.graph, DType::Int64, shape, 0), 0), {0});
+  return reshape(take_along(select(covers, column(1) + offset, -1), last, 0), {shape[1]});
+}
+
 Replacement host_kernel(const Node& node, Opset& opset) {
   const std::string& name = node.attributes.kernel("kernel")->name;
   if (node.types.size() == 1 && node.result().size() == 0) return full_like(node.result(), 0);
@@ -86,6 +103,8 @@ Replacement host_kernel(const Node& node, Opset& opset) {
   if (name == "cofactor_slopes") return spelled_cofactor_slopes(node[0], node[1]);
   if (name == "equal strings") return equal_elements(node.inputs, opset);
   if (name == "look up" && node.inputs.size() == 2) return looked_up(node[0], node[1], opset);
+  if (name == "edges_below" || name == "edges_not_above") return edges_passed(node[0], node[1], name != "edges_below");
+  if (name == "copied_rows") return spelled_copied_rows(node);
   throw Inexpressible(text("{}: no standard operator does the work of its kernel {}",
                            node.origin ? node.origin->description : "a node", quote(name)),
                       node.origin);

@@ -76,8 +76,9 @@ Replacement standard_conv_transpose(const Node& node, Opset& /*opset*/) {
 
 /// The result's gradient slides over the input as a filter, with the batch as the channels of both.
 Replacement filter_gradient_as_conv(const Node& node, Opset& /*opset*/) {
-  if (!has_layers(node.type().dtype)) return {};
   const Window given = Window::from(node.attributes);
+  // With one tap it is a plain product.
+  if (!has_layers(node.type().dtype) || element_count(given.size) == 1) return {};
   const std::int64_t groups = node.attributes.integer("groups");
   const std::int64_t batch = node[0].shape()[0];
   const std::int64_t channels = node.type().shape[1];
@@ -205,6 +206,33 @@ Replacement standard_gelu(const Node& node, Opset& opset) {
 }
 
 }  // namespace
+
+Replacement recognise_batch_normalization(const Site& at) {
+  const Node& node = at.node;
+  Value centred;
+  Value factor;
+  Value bias;
+  if (!at.match({op::Add, {op::Mul, &centred, &factor}, &bias}) || !centred.is(op::Sub) || centred.rank() < 2)
+    return {};
+  const auto per_channel = [&](Value x) {
+    if (!x.is(op::Broadcast) || x.node()[0].size() != x.shape()[1] || x.node()[0].shape()[1] != x.shape()[1]) {
+      return Value();
+    }
+    const Value small = x.node()[0];
+    return reshape(small.is(op::Reshape) ? small.node()[0] : small, {small.size()});
+  };
+  const Value average = per_channel(centred.node()[1]);
+  factor = per_channel(factor);
+  bias = per_channel(bias);
+  if (!has_layers(node.type().dtype) || !average || !bias || !factor || !factor.is(op::Div)) return {};
+  const Value root = factor.node()[1];
+  if (!root.is(op::Sqrt) || !root.node()[0].is(op::Add)) return {};
+  const Node& padded = root.node()[0].node();
+  const std::optional<double> epsilon = uniform_value(padded[1]);
+  if (!epsilon) return {};
+  return standard("BatchNormalization", {centred.node()[0], factor.node()[0], bias, average, padded[0]},
+                  {{"epsilon", *epsilon}});
+}
 
 void spell_layers(Spellings& spellings) {
   spellings.early.insert({{&op::MaxPoolGradient, scatter_to_winners},

@@ -76,7 +76,7 @@ Graph lowered_for_export(Graph graph, const Derive& derive, Opset& opset) {
     return replacement.values.empty() && at.node.op->kind == Kind::Composite ? decompose(at.node) : replacement;
   };
   graph = simplified_with(derive(std::move(graph)), {without_empty_tensors, early});
-  graph = simplified_with(std::move(graph), {without_empty_tensors, late, absorb_bias});
+  graph = simplified_with(std::move(graph), {without_empty_tensors, late, absorb_bias, recognise_batch_normalization});
   for (const auto& node : graph.nodes()) {
     if (!node->is(op::Loop)) continue;
     node->attributes.set(

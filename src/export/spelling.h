@@ -27,6 +27,8 @@ void spell_draws(Spellings& spellings);
 
 /// Makes the term that is added to a Conv, a ConvTranspose or a Gemm its bias.
 Replacement absorb_bias(const Site& at);
+/// In inference mode it is imported as a formula, but runtimes fold only the operator into the Conv before it.
+Replacement recognise_batch_normalization(const Site& at);
 
 /// `random_bits` as a formula on uint64 values. Before opset 18 it gives other numbers, for want of an exclusive or.
 Value spelled_random_bits(Value key, Value counter, const Opset& opset);

@@ -37,7 +37,7 @@ def with_gradients(case):
     return model, feeds
 
 
-def exported(model, feeds, opset=None):
+def exported(model, feeds, wrt, opset):
     """The cases feed settings such as axes, which exporters write as constants. Only those that must be are fixed."""
     constants = {name: value for name, value in feeds.items() if value is None}
     while True:
@@ -48,7 +48,7 @@ def exported(model, feeds, opset=None):
             return ig.export_model(model, shapes=shapes, sequences=sequences, constants=constants, opset=opset), fed
         except ig.ModelError as error:
             settings = {name: value for name, value in fed.items() if f'"{name}"' in str(error).split("depends on")[-1]}
-            if not settings:
+            if not settings or settings.keys() & wrt:
                 raise
             constants |= settings
 
@@ -72,7 +72,7 @@ def in_numpy_types(model, feeds):
 
 def assert_exports(case, opset=None):
     model, feeds = with_gradients(case)
-    standard, fed = exported(model, feeds, opset)
+    standard, fed = exported(model, feeds, floats_of(case)[0], opset)
     standard = onnx.load_from_string(standard.to_bytes())
     onnx.checker.check_model(standard, full_check=True)
     assert {entry.domain for entry in standard.opset_import} <= {"", "ai.onnx.ml"}

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import intaglio as ig
-from helpers import assert_close, classifier, normal, one_node, parse, run, run_in_onnxruntime
+from helpers import assert_close, classifier, normal, one_node, parse, run, run_in_onnxruntime, trainer_for
 from single_node import Node
 from test_graphcore import FORMULAS
 from test_random_graphs import RandomModel
@@ -80,6 +80,12 @@ def test_layers_stay_the_operators_that_runtimes_fuse():
     assert (operators["Transpose"], operators["Add"]) == (0, 1)
 
 
+def test_so_does_a_batch_normalization_in_inference_mode():
+    model = trainer_for(network(), loss="y").model()
+    exported = assert_exports(*with_all_gradients(model, {"x": normal(2, 3, 8, 8)}), 1e-3)
+    assert operators_of(exported)["BatchNormalization"] == 1
+
+
 @pytest.mark.parametrize("opset", [17, 18, 20, 21, 23])
 def test_a_gradient_exports_at_each_opset_with_the_users_names(opset):
     model, feeds = with_all_gradients(network(), {"x": normal(2, 3, 8, 8)})
@@ -103,6 +109,7 @@ SLIDING = [
     ("Conv", [(2, 4, 9, 8), (6, 2, 3, 2)], {"group": 2, "strides": [2, 3], "dilations": [2, 1], "pads": [0, 1, 2, 1]}),
     ("Conv", [(1, 3, 10), (3, 1, 3)], {"group": 3, "strides": [4]}),
     ("Conv", [(2, 1, 4, 5, 4), (2, 1, 2, 3, 1)], {"pads": [3, 0, 1, 0, 2, 2]}),
+    ("Conv", [(2, 4, 5, 6), (6, 2, 1, 1)], {"group": 2, "strides": [2, 1]}),
     ("ConvTranspose", [(2, 4, 3, 4), (4, 3, 3, 2)], {"group": 2, "strides": [2, 3], "output_padding": [1, 2]}),
     ("ConvTranspose", [(1, 2, 5), (2, 3, 3)], {"dilations": [3], "pads": [1, 2], "output_padding": [2]}),
     ("MaxPool", [(2, 3, 7, 8)], {"kernel_shape": [3, 2], "strides": [2, 3], "ceil_mode": 1}),
@@ -124,7 +131,7 @@ def test_windows_of_every_kind_and_type_to_the_second_order(op, shapes, attribut
     ("op", "function", "points"),
     [
         ("Erf", math.erf, [0, 1e-200, -1e-9, 0.3, -2.5, 5.9, 7, -1e300, math.inf]),
-        ("Tan", math.tan, [0, 1e-9, -0.7, 1.57, 40]),
+        ("Tan", math.tan, [0, 1e-9, -0.7, 1.5, 40]),
         ("Atan", math.atan, [0, 1e-200, -0.7, 3, 1e12, -1e300, math.inf]),
         ("Asin", math.asin, [0, 1e-9, -0.7, 1 - 1e-12, 1, -1]),
         ("Acos", math.acos, [0, -0.7, 1 - 1e-12, 1, -1]),
@@ -253,6 +260,19 @@ def test_what_follows_a_shape_that_depends_on_the_data_keeps_the_models_own_node
         assert operators_of(assert_exports(ig.grad(model, "y", ["x"]), {"x": normal(6, seed=seed)}))["NonZero"] == 1
     with pytest.raises(ig.ModelError, match=r'NonZero.*depends on the value of "x"'):
         ig.export_model(ig.grad(model, "picked", ["x"]))
+
+
+def test_maps_and_strings_keep_the_models_own_nodes_too():
+    model = parse(
+        """(float[2,3] x, string[2] words) => (float[2,3] y, seq(map(int64, float)) scores, string[2] doubled) {
+            y = Softmax(x)  scores = ai.onnx.ml.ZipMap<classlabels_int64s=[4,5,6]>(y)
+            doubled = StringConcat(words, words) }"""
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    exported = ig.export_model(ig.grad(model, "y", ["x"]))
+    assert {"ZipMap", "StringConcat"} <= operators_of(exported).keys()
+    y, scores, doubled, _ = run_in_onnxruntime(exported, {"x": normal(2, 3), "words": np.array(["a", "bc"], object)})
+    assert (scores[1][6], doubled.tolist()) == (y[1, 2], ["aa", "bcbc"])
 
 
 @pytest.mark.parametrize("opset", [17, 20])

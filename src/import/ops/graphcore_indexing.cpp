@@ -41,12 +41,12 @@ class DynamicWindow {
   Values indices_;
 };
 
-/// For each row of the destination, its row in the source followed by the destination.
+/// For each row of the destination, its row in the source, or -1 if it stays.
 Tensors copied_rows(const Tensors& in, std::int64_t source, std::int64_t destination) {
   const Ints counts = in[0].to_vector<std::int64_t>();
   const Ints from = in[1].to_vector<std::int64_t>();
   const Ints to = in[2].to_vector<std::int64_t>();
-  Ints rows = range(source, source + destination);
+  Ints rows(destination, -1);
   for (std::size_t i = 0; i < counts.size(); ++i) {
     if (counts[i] == 0) continue;
     if (std::min({counts[i], from[i], to[i]}) < 0 || counts[i] > std::min(source - from[i], destination - to[i])) {
@@ -64,8 +64,10 @@ Value sequence_slice(const Call& call) {
   const auto run = [source = call[0].shape()[0], destination = call[1].shape()[0]](const Tensors& in) {
     return copied_rows(in, source, destination);
   };
-  const Type rows{DType::Int64, {call[1].shape()[0]}};
-  return take(both, on_host({.name = "copied_rows", .types = {rows}, .run = run}, {call[2], call[3], call[4]})[0], 0);
+  const Type type{DType::Int64, {call[1].shape()[0]}};
+  const Value rows = on_host({.name = "copied_rows", .types = {type}, .run = run}, {call[2], call[3], call[4]})[0];
+  const Value own_rows = iota(call.graph(), DType::Int64, type.shape, 0) + static_cast<double>(call[0].shape()[0]);
+  return take(both, select(rows < 0, own_rows, rows), 0);
 }
 
 /// The packed row of each step of each sequence, as [sequences, longest]. For padding it is `rows`, one past the last.
@@ -207,7 +209,8 @@ Value buckets(Value x, Value boundaries, bool counts_equal) {
     }
     return Tensors{Tensor(in[0].shape(), found)};
   };
-  return on_host({.name = "buckets", .types = {{DType::Int64, x.shape()}}, .run = run}, {x, boundaries})[0];
+  const char* name = counts_equal ? "edges_not_above" : "edges_below";
+  return on_host({.name = name, .types = {{DType::Int64, x.shape()}}, .run = run}, {x, boundaries})[0];
 }
 
 Value histogram(const Call& call) {
