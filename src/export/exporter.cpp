@@ -42,7 +42,7 @@ Tensors Exporter::resolve(const Cut& cut) {
                              is_random ? "" : " `constants` can give an input a fixed value."),
                         cut.operands[0].graph().origin);
   }
-  const Tensors operands = evaluate(derive_(std::move(part)), fixed);
+  const Tensors operands = evaluate(derive_(std::move(part), Precision::Native), fixed);
   const Tensors outcome = cut.function ? cut.function(operands) : operands;
   for (std::size_t i = 0; cut.function && i < outcome.size(); ++i) fixed[cut.name + std::to_string(i)] = outcome[i];
   return outcome;
@@ -53,7 +53,7 @@ void Exporter::write(Graph graph) {
     const auto known = source.is(op::Input) ? fixed.find(source.attributes.string("name")) : fixed.end();
     return known == fixed.end() ? Value() : source.graph->constant(known->second);
   });
-  write_nodes(lowered_for_export(std::move(graph), derive_, scope.opset), scope, result.graph);
+  write_nodes(lowered_for_export(std::move(graph), derive_, precision, scope.opset), scope, result.graph);
 }
 
 Model Exporter::finish(const std::function<std::optional<Tensor>(const std::string&)>& find) && {

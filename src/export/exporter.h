@@ -26,6 +26,7 @@ class Exporter {
   ExportScope scope;
   /// The inputs and the state whose values are known now. Such an input is written as a constant.
   TensorMap fixed;
+  Precision precision = Precision::Native;
   proto::Model result;
 
  private:

@@ -69,18 +69,18 @@ Graph simplified_with(Graph graph, const std::vector<Rewrite>& more) {
 
 }  // namespace
 
-Graph lowered_for_export(Graph graph, const Derive& derive, Opset& opset) {
+Graph lowered_for_export(Graph graph, const Derive& derive, Precision precision, Opset& opset) {
   const Rewrite early = [&](const Site& at) { return spelled(all_spellings().early, at.node, opset); };
   const Rewrite late = [&](const Site& at) {
     const Replacement replacement = spelled(all_spellings().late, at.node, opset);
     return replacement.values.empty() && at.node.op->kind == Kind::Composite ? decompose(at.node) : replacement;
   };
-  graph = simplified_with(derive(std::move(graph)), {without_empty_tensors, early});
+  graph = simplified_with(derive(std::move(graph), precision), {without_empty_tensors, early});
   graph = simplified_with(std::move(graph), {without_empty_tensors, late, absorb_bias, recognise_batch_normalization});
   for (const auto& node : graph.nodes()) {
     if (!node->is(op::Loop)) continue;
-    node->attributes.set(
-        "body", std::make_shared<const Graph>(lowered_for_export(node->attributes.graph("body"), derive, opset)));
+    Graph body = lowered_for_export(node->attributes.graph("body"), derive, Precision::Native, opset);
+    node->attributes.set("body", std::make_shared<const Graph>(std::move(body)));
   }
   return graph;
 }

@@ -11,9 +11,9 @@
 namespace intaglio {
 namespace {
 
-Graph derived_by_default(Graph graph) {
+Graph derived_by_default(Graph graph, Precision precision) {
   Hits hits;
-  return derive(std::move(graph), PatternSet({}), hits);
+  return derive(std::move(graph), PatternSet({}), hits, {precision});
 }
 
 }  // namespace
@@ -27,12 +27,13 @@ Model TrainingSession::export_step(const TensorMap& feeds, const StepExportOptio
   const std::scoped_lock lock(trainer.turn);
   const Engine& engine = trainer.engine;
   Exporter exporter(engine.model().content(), options.opset, derived_by_default);
+  exporter.precision = engine.numerics.precision;
   TensorMap all_feeds = exporter.fixed = options.constants;
   all_feeds.insert(feeds.begin(), feeds.end());
   return in_file_of(engine.model(), [&] {
     Graph step = trainer.trace_whole_step(all_feeds, options.anchors ? trainer.options.anchors : Names(),
                                           [&](const Cut& cut) { return exporter.resolve(cut); });
-    return step_model(std::move(exporter), with_precision(std::move(step), engine.numerics.precision),
+    return step_model(std::move(exporter), std::move(step),
                       {all_feeds, engine.state, engine.initializers, engine.seed, trainer.steps_done});
   });
 }
