@@ -131,6 +131,7 @@ class InferenceSession:
             check_finite,
             memory_limit,
             recompute,
+            fill_decoder_inputs,
         )
         self._native = _core.InferenceSession(native_model(model), options)
         self._feeds = FeedReader(self._native.get_inputs())

@@ -18,7 +18,7 @@ std::int64_t host_kernels(const Plan& plan) {
   return count;
 }
 
-void describe(const Plan& plan, Hits& hits, Report& report) {
+void summarize_plan(const Plan& plan, Hits& hits, Report& report) {
   const auto computes = [](const Region::Instruction& instruction) {
     return instruction.op != &op::Input && instruction.op != &op::Full;
   };
@@ -65,7 +65,7 @@ Program::Program(Graph graph, TensorMap& state, const PatternSet& patterns, cons
   const Plan plan = run_pipeline(std::move(graph), patterns, *backend, hits, options);
   executable_ = backend->compile(plan);
   bind(plan);
-  describe(plan, hits, report_);
+  summarize_plan(plan, hits, report_);
   for (const Step& step : options.profile ? std::span(plan.steps) : std::span<const Step>()) {
     report_.profile.push_back(describe(step));
   }
