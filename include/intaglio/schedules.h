@@ -24,7 +24,8 @@ class Schedule {
   template <std::invocable<std::int64_t> Callable>
     requires(!std::same_as<Callable, Schedule>)
   Schedule(Callable factor)  // NOLINT(google-explicit-constructor)
-      : Schedule("a callable", [factor](std::int64_t step, std::int64_t) mutable { return factor(step); }) {}
+      : Schedule("a callable",
+                 [factor = std::move(factor)](std::int64_t step, std::int64_t) mutable { return factor(step); }) {}
 
   explicit operator bool() const { return function_ != nullptr; }
   /// `total` is the number of updates in the whole run, or 0 if that is unknown. A schedule that needs it then fails.

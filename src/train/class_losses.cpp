@@ -119,18 +119,17 @@ BothLogarithms binary_logarithms(const Judge& judge) {
 }
 
 /// A vector of sigmoids is a batch of single ones, and no set of classes.
-Judge with_class_axis(Judge judge) {
+void add_class_axis(Judge& judge) {
   const Value p = judge.prediction;
   if (p.rank() == 1 && judge.target.size() == p.size() && judge.flag("unsquash") && logit_behind(p)) {
     judge.prediction = reshape(p, {p.size(), 1});
   }
-  return judge;
 }
 
 }  // namespace
 
-Objective cross_entropy_loss(const Judge& given) {
-  const Judge judge = with_class_axis(given);
+Objective cross_entropy_loss(Judge judge) {
+  add_class_axis(judge);
   const std::int64_t axis = judge.axis();
   const std::int64_t last = judge.prediction.rank() - 1;
   const Value logits = judge.logits(axis).logits;
@@ -142,8 +141,8 @@ Objective cross_entropy_loss(const Judge& given) {
                                smoothing);
 }
 
-Objective likelihood_loss(const Judge& given) {
-  const Judge judge = with_class_axis(given);
+Objective likelihood_loss(Judge judge) {
+  add_class_axis(judge);
   const Value logits = judge.logits(judge.axis()).logits;
   // Unsquashed, log-probabilities are the same numbers, but finite even where an exporter wrote log(softmax(z)).
   const bool was_squashed =

@@ -60,8 +60,9 @@ Value without_filler(const LossSite& site, Value value, const std::string& name,
 Value operand_named(const LossSite& site, const std::string& name, bool has_gradient) {
   const bool is_feed = site.blueprint.find(name) == Blueprint::kAbsent;
   const Value value = is_feed ? site.feed(name) : site.importer.value(name);
-  if (is_container(value.dtype()))
+  if (is_container(value.dtype())) {
     fail<InputError>("the loss needs {} to be a tensor, not {}", quote(name), value.dtype());
+  }
   return without_filler(site, is_feed || has_gradient ? value : detach(value), name);
 }
 

@@ -29,8 +29,9 @@ Value Judge::shaped(Value given, const std::string& name, const Shape& wanted) c
 }
 
 Value Judge::target_like(Value like) const {
-  if (target.dtype() == DType::String)
+  if (target.dtype() == DType::String) {
     fail<InputError>("{} holds strings, but the loss needs numbers", quote(loss.target));
+  }
   return cast(shaped(target, loss.target, like.shape()), like.dtype());
 }
 
@@ -74,8 +75,9 @@ Unsquashed Judge::logits(std::int64_t along) const {
 Objective Judge::reduced(Value losses, Value count) const {
   const Value total = sum_all(losses);
   if (loss.settings.string("reduction") == "sum") return {total};
-  if (!count)
+  if (!count) {
     return {total / static_cast<double>(losses.size()), scalar_like(total, static_cast<double>(losses.size()))};
+  }
   return {total / select(count > 0, count, 1), count};
 }
 

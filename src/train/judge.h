@@ -33,8 +33,8 @@ Value checked_integers(Value given, const std::string& name);
 Value checked_probabilities(Value given, const std::string& name);
 inline Value argmax_of_rows(Value x) { return index_of(x, reduce_max(x, {1}), 1); }
 
-Objective cross_entropy_loss(const Judge& judge);
-Objective likelihood_loss(const Judge& judge);
+Objective cross_entropy_loss(Judge judge);
+Objective likelihood_loss(Judge judge);
 Objective binary_cross_entropy_loss(const Judge& judge);
 
 }  // namespace intaglio

@@ -42,8 +42,9 @@ Loss loss_of(Loss::Kind kind, std::string prediction, std::string target, Attrib
     if (const std::string_view range = unmet_by(loss, setting, value); !range.empty()) {
       fail<OptionError>("the loss's {} must be {}", setting, range);
     }
-    if (contains(kInputRoles, setting) && !settings.string(setting).empty())
+    if (contains(kInputRoles, setting) && !settings.string(setting).empty()) {
       loss.inputs[setting] = settings.string(setting);
+    }
   }
   loss.settings = std::move(settings);
   return loss;
@@ -57,8 +58,9 @@ Number parsed_setting(std::string_view setting, std::string_view given) {
   Number number = 0;
   const char* first = std::to_address(given.begin());
   const char* last = std::to_address(given.end());
-  if (const auto [end, error] = std::from_chars(first, last, number); error == std::errc() && end == last)
+  if (const auto [end, error] = std::from_chars(first, last, number); error == std::errc() && end == last) {
     return number;
+  }
   fail<OptionError>("the loss's {} must be {}, not {}", setting, kind_of(Attribute(number)), quote(given));
 }
 
@@ -80,8 +82,9 @@ Attribute converted_setting(std::string_view setting, const Attribute& given, co
     return wants_list ? Attribute(Reals{static_cast<double>(*integer)}) : Attribute(static_cast<double>(*integer));
   }
   if (const auto* number = std::get_if<double>(&given); number && wants_list) return Reals{*number};
-  if (const auto* integers = std::get_if<Ints>(&given); integers && wants_list)
+  if (const auto* integers = std::get_if<Ints>(&given); integers && wants_list) {
     return Reals(integers->begin(), integers->end());
+  }
   fail<OptionError>("the loss's {} must be {}, not {}", setting, kind_of(like), kind_of(given));
 }
 
@@ -217,8 +220,9 @@ Names losses::names() {
 
 Loss losses::named(std::string_view name, std::string prediction, std::string target, const Attributes& settings) {
   const auto found = std::ranges::find(named_losses(), name, &std::pair<std::string, Loss>::first);
-  if (found == named_losses().end())
+  if (found == named_losses().end()) {
     fail<OptionError>("there is no loss {}. {}", quote(name), suggestion(name, names()));
+  }
   Attributes all = found->second.settings;
   for (const auto& [setting, value] : settings) {
     if (!all.has(setting)) {
