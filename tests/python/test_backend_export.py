@@ -15,6 +15,7 @@ from test_backend_gradients import DIFFERENTIABLE, each, floats_of
 EXCEPTIONS = {
     r"bernoulli|training_dropout(?!_zero_ratio)": "each runtime draws its own random numbers",
     r"(?i)float4e2m1": "ONNX Runtime cannot read float4 on the CPU",
+    r"test_(unique|onehot|range)_": "the shape of the result depends on an input that is being differentiated by",
 }
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 

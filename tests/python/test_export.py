@@ -75,7 +75,8 @@ def test_layers_stay_the_operators_that_runtimes_fuse():
     operators = operators_of(assert_exports(network(), {"x": normal(2, 3, 8, 8)}))
     assert operators["Conv"] == 2
     assert all(
-        operators[name] == 1 for name in "BatchNormalization MaxPool LayerNormalization Gelu Gemm Softmax".split()
+        operators[name] == 1
+        for name in ["BatchNormalization", "MaxPool", "LayerNormalization", "Gelu", "Gemm", "Softmax"]
     )
     assert (operators["Transpose"], operators["Add"]) == (0, 1)
 
