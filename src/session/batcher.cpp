@@ -187,7 +187,8 @@ void Batcher::pad_ragged(Batch& batch) {
     }
     batch.feeds[name] = padded_stack(examples, shape, filler(name, dtype, batch));
 
-    if (shape.empty() || !contains(model_inputs_, kAttentionMask) || batch.feeds.contains(kAttentionMask)) continue;
+    const bool lacks_mask = contains(model_inputs_, kAttentionMask) && !batch.feeds.contains(kAttentionMask);
+    if (!lacks_mask || shape.empty() || !column(name).is_model_input) continue;
     Tensor mask = Tensor::zeros({DType::UInt8, {sequence.size(), shape[0]}});
     for (std::size_t i = 0; i < examples.size(); ++i) {
       std::fill_n(mask.data() + (i * shape[0]), examples[i].size() == 0 ? 0 : examples[i].shape()[0], std::byte{1});

@@ -67,6 +67,9 @@ class Fit {
           "new generator, or steps_per_epoch.",
           options.epochs);
     }
+    if (options.batch_size > 0 && loader_.examples() == 0) {
+      trainer.notice("the data is taken as ready-made batches, so batch_size does not apply to it.");
+    }
     Names recorded{"loss"};
     for (const Metric& metric : options.metrics) recorded.push_back(metric.name);
     if (!data.second.empty()) {
