@@ -104,9 +104,10 @@ def compare_times(name: str, folder: Path, threads: int, rounds: int) -> None:
         "intaglio train": lambda: train(folder, threads, size, epochs=2)[0][-1],
     }
     times = [{way: time_it() for way, time_it in ways.items()} for _ in range(rounds)]
-    step = median(each["steps"] for each in times) / len(batches)
-    shares = [f"{way} {median(each[way] / each['steps'] for each in times) - 1:+.1%}" for way in list(ways)[1:]]
-    print(f"{name}: {1e6 * step:.0f} us a step; {', '.join(shares)}", flush=True)
+    for label, summary in ("best", min), ("median", median):
+        usual = {way: summary([each[way] for each in times]) for way in ways}
+        shares = ", ".join(f"{way} {usual[way] / usual['steps'] - 1:+.1%}" for way in list(ways)[1:])
+        print(f"{name}, {label} round: {1e6 * usual['steps'] / len(batches):.0f} us a step; {shares}", flush=True)
 
 
 def compare_memory(folder: Path, threads: int) -> None:

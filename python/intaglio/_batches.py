@@ -35,6 +35,12 @@ def _column(value: Any, pads: bool) -> Any:
 
 
 def _named(batch: Any, pads: bool) -> dict[str, Any]:
+    if type(batch) is dict:  # the usual batch, which is spared the tests below
+        for value in batch.values():
+            if type(value) is not np.ndarray or value.dtype.hasobject:
+                break
+        else:
+            return batch
     if _is_array(batch) and not hasattr(batch, "keys"):
         batch = [batch]
     if isinstance(batch, tuple | list) and any(hasattr(part, "keys") and not _is_array(part) for part in batch):

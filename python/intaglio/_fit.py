@@ -284,7 +284,7 @@ class Fitting:
         metrics: Metrics | None = None,
         prefetch: bool = True,
     ) -> dict[str, float]:
-        """Returns "loss", "accuracy" for a loss with labels, and the `metrics`, in inference mode. It changes nothing."""
+        """Returns "loss", "accuracy" if there are labels, and the `metrics`, in inference mode. It changes nothing."""
         options = _batch_options(batch_size, pad, pad_multiple, fixed, metrics, prefetch)
         return self._native.evaluate(native_data("data", data, "pad_values" in options), options)
 

@@ -331,7 +331,8 @@ def test_ragged_data_that_cannot_be_padded_is_explained(length, data, pad, words
 def test_fixed_feeds_are_in_every_batch(batch):
     model = parse(
         f"""(float a, float[4] offset, float[{batch},4] x) => (float[{batch},3] logits) {{
-            flat = Reshape(x, shape)  moved = Add(flat, offset)  scaled = Mul(moved, a)  logits = MatMul(scaled, w) }}""",
+            flat = Reshape(x, shape)  moved = Add(flat, offset)  scaled = Mul(moved, a)
+            logits = MatMul(scaled, w) }}""",
         shape=[-1 if batch == "n" else 4, 4],
         w=normal(4, 3),
     )
