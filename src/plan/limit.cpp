@@ -23,7 +23,7 @@ class Draft {
     constexpr int kTries = 6;
     std::size_t budget = limit;
     for (int attempt = 0; attempt < kTries && budget >= flow_.least_bytes; ++attempt) {
-      const std::optional<Itinerary> itinerary = itinerary_within(flow_, budget);
+      const std::optional<Itinerary> itinerary = cheapest_within(flow_, budget);
       if (!itinerary) break;
       std::size_t excess = 0;
       if (itinerary->peak <= limit) {

@@ -1,5 +1,6 @@
-// List scheduling. Of the steps that can run, one that only frees memory goes first, and then one that frees as much as
-// it takes; otherwise the graph's own order decides. An update waits, if it can, until it may go straight to the state.
+// List scheduling. Of the steps that can run, one that takes next to no memory goes first, and then one that frees as
+// much as it takes; otherwise the graph's own order decides. An update waits, if it can, until it may go straight to
+// the state.
 #include <climits>
 #include <queue>
 #include <ranges>
@@ -103,7 +104,7 @@ class Scheduler {
       }
       growth += arena_bytes(output.buffer);
     }
-    if (growth == 0) return Urgency::OnlyFrees;
+    if (growth <= kNegligibleBytes) return Urgency::OnlyFrees;
     for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
     return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;
   }

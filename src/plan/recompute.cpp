@@ -3,6 +3,7 @@
 // is judged by how long it would be away, and whatever its step will need is held for it.
 #include "plan/recompute.h"
 
+#include <array>
 #include <climits>
 #include <cmath>
 #include <queue>
@@ -18,8 +19,15 @@ constexpr double kMostCost = 3;
 constexpr std::size_t kMostSteps = 6;
 /// Bounds the search for the steps that dropping one buffer would bring back.
 constexpr std::size_t kMostRevived = 200;
-/// How much the waiting work beside a buffer counts, against the work that dropping it adds.
-constexpr double kNeighbourWeight = 0.3;
+
+/// How buffers are judged. No one way is best for all graphs, and the first is the safest.
+struct Judgement {
+  /// Of the waiting work beside a buffer, against the work that dropping it adds.
+  double neighbour_weight;
+  /// The power of the time for which it would be away.
+  double time_power;
+};
+constexpr std::array<Judgement, 5> kJudgements{{{0.3, 1}, {0, 1}, {0.05, 0.3}, {0.3, 0}, {0, 0}}};
 
 /// Connected sets of the steps that wait to be repeated, with their costs. They never split, which errs on the high
 /// side.
@@ -50,8 +58,8 @@ class Stretches {
 
 class Simulation {
  public:
-  Simulation(const Dataflow& flow, std::size_t budget)
-      : flow_(flow), budget_(budget), buffers_(flow.items.size()), repeats_(flow.tasks.size()) {}
+  Simulation(const Dataflow& flow, std::size_t budget, Judgement judgement)
+      : flow_(flow), budget_(budget), judgement_(judgement), buffers_(flow.items.size()), repeats_(flow.tasks.size()) {}
 
   std::optional<Itinerary> play() && {
     for (; now_ < std::ssize(flow_.tasks); ++now_) {
@@ -193,7 +201,8 @@ class Simulation {
   /// counts too, or one stretch would grow until it did not fit when its turn came.
   double score(int buffer) {
     const int time = due(buffer);
-    const double area = static_cast<double>(flow_.items[buffer].bytes) * (time - now_ + 0.5);
+    const double away = time - now_ + 0.5;
+    const double area = static_cast<double>(flow_.items[buffer].bytes) * away;
     double held_longer = 0;
     double cost = 1;
     std::vector<int> beside;
@@ -219,8 +228,8 @@ class Simulation {
     }
     std::ranges::sort(beside);
     beside.erase(std::ranges::unique(beside).begin(), beside.end());
-    for (const int stretch : beside) cost += kNeighbourWeight * std::max(stretches_.cost(stretch), 0.0);
-    return cost / std::max(area - held_longer, area / 16);
+    for (const int stretch : beside) cost += judgement_.neighbour_weight * std::max(stretches_.cost(stretch), 0.0);
+    return cost / std::max(area - held_longer, area / 16) * std::pow(away, 1 - judgement_.time_power);
   }
 
   void drop(int buffer) {
@@ -248,6 +257,7 @@ class Simulation {
   using Candidate = std::pair<double, int>;
   const Dataflow& flow_;
   std::size_t budget_;
+  Judgement judgement_;
   std::vector<Held> buffers_;
   std::vector<Repeat> repeats_;
   Stretches stretches_;
@@ -261,7 +271,19 @@ class Simulation {
 }  // namespace
 
 std::optional<Itinerary> itinerary_within(const Dataflow& flow, std::size_t budget) {
-  return Simulation(flow, budget).play();
+  return Simulation(flow, budget, kJudgements[0]).play();
+}
+
+std::optional<Itinerary> cheapest_within(const Dataflow& flow, std::size_t budget) {
+  constexpr std::size_t kMostTasks = 4000;
+  std::optional<Itinerary> best = itinerary_within(flow, budget);
+  if (!best || flow.tasks.size() > kMostTasks) return best;
+  const auto rank = [&](const Itinerary& each) { return std::pair(std::max(each.peak, budget), each.cost); };
+  for (const Judgement judgement : std::span(kJudgements).subspan(1)) {
+    std::optional<Itinerary> other = Simulation(flow, budget, judgement).play();
+    if (other && rank(*other) < rank(*best)) best = std::move(other);
+  }
+  return best;
 }
 
 }  // namespace intaglio

@@ -51,6 +51,8 @@ struct Itinerary {
 
 /// Fails if the budget would take too many repeats.
 std::optional<Itinerary> itinerary_within(const Dataflow& flow, std::size_t budget);
+/// The same, but for a plan that is not very large it tries several ways.
+std::optional<Itinerary> cheapest_within(const Dataflow& flow, std::size_t budget);
 
 /// The plan's steps in the itinerary's order, with new buffers for the repeats. The graph stays with the original.
 Plan with_repeats(const Plan& plan, const Itinerary& itinerary);
