@@ -25,6 +25,10 @@ struct TrainingOptions {
   std::optional<bool> training_mode;
   /// Whether an initializer of one uniform value with several uses becomes one weight for each use.
   bool untie = true;
+  /// Initializers that train as one weight. If it is unset, those are each Gather table and its exact transposes.
+  std::optional<Ties> tie;
+  /// Trains adapters, new heads and what `trainable` names, and freezes the rest.
+  std::optional<LoRA> lora;
   /// Whether `fit` and `evaluate` run a model that declares a batch of 1 on larger ones, by mapping it over examples.
   bool vmap = true;
 
@@ -56,6 +60,7 @@ struct TrainingOptions {
   bool check_finite = false;
   MemoryLimit memory_limit;
   std::map<std::string, bool> recompute;
+  bool fill_decoder_inputs = true;
 
   /// All that it has in common with SessionOptions.
   SessionOptions session() const;
@@ -148,6 +153,10 @@ class TrainingSession {
                    const StepExportOptions& options = {}) const {
     export_step(feeds, options).save(path);
   }
+  /// Writes the adapters, and all else that is trained, as safetensors.
+  void save_adapter(const std::filesystem::path& path) const;
+  /// A file that does not fit the session is refused, and changes nothing.
+  void load_adapter(const std::filesystem::path& path);
 
   Report report() const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -46,6 +47,9 @@ struct AddHeadOptions {
   /// The name of the new output.
   std::string output = "logits";
   std::uint64_t seed = 0;
+  /// The axis of the features. By default the last for a sequence and the second for an image, unless the shape says
+  /// otherwise.
+  std::optional<std::int64_t> axis;
 };
 
 /// Adds a linear layer, and its result as a further output.

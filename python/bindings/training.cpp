@@ -17,6 +17,8 @@ void bind_training_options(nb::module_& module) {
       .def_rw("freeze", &Options::freeze)
       .def_rw("training_mode", &Options::training_mode, nb::arg().none())
       .def_rw("untie", &Options::untie)
+      .def_rw("tie", &Options::tie, nb::arg().none())
+      .def_rw("lora", &Options::lora, nb::arg().none())
       .def_rw("vmap", &Options::vmap)
       .def_rw("accumulate", &Options::accumulate)
       .def_rw("accumulate_reduction", &Options::accumulate_reduction)

@@ -10,7 +10,7 @@ from intaglio._export import Exporting
 from intaglio._fit import Fitting
 from intaglio._model import FeedReader, Model, ModelLike, Path, native_model
 from intaglio._session import Feeds, Patterns, session_options
-from intaglio._tuning import Tuning
+from intaglio._tuning import LoRA, Tuning, native_lora, native_ties
 from intaglio.losses import Loss
 from intaglio.optim import Optimizer
 
@@ -24,7 +24,9 @@ class TrainingSession(Fitting, Tuning, Exporting):
 
     `loss` may also be the name of a tensor, which is summed. `anchors` are more tensors for `step` to return, and
     NAME.grad is a gradient. `trainable` and `freeze` choose weights by name or glob. `training_mode` switches every
-    BatchNormalization and Dropout; by default they do what the file says.
+    BatchNormalization and Dropout; by default they do what the file says. `tie` lists pairs of initializers that are
+    one weight; by default those are each Gather table and its exact transposes. `lora` trains adapters and new heads,
+    and freezes the rest.
 
     With `accumulate=n`, every n-th step updates the weights, from the "mean" or the "sum" of the gradients.
     `clip_value` bounds each element of them, and `clip_norm` then their global norm. `loss_scale` is a fixed factor on
@@ -46,6 +48,8 @@ class TrainingSession(Fitting, Tuning, Exporting):
         freeze: Iterable[str] | None = None,
         training_mode: bool | None = None,
         untie: bool = True,
+        tie: Iterable[tuple[str, str]] | None = None,
+        lora: LoRA | None = None,
         vmap: bool = True,
         accumulate: int = 1,
         accumulate_reduction: str = "mean",
@@ -64,6 +68,7 @@ class TrainingSession(Fitting, Tuning, Exporting):
         check_finite: bool = False,
         memory_limit: float | str | None = None,
         recompute: Mapping[str, bool] | None = None,
+        fill_decoder_inputs: bool = True,
     ) -> None:
         if not isinstance(loss, Loss | str):
             raise ArgumentError(f"loss must be one of intaglio.losses or the name of a tensor, not {loss!r}")
@@ -77,6 +82,8 @@ class TrainingSession(Fitting, Tuning, Exporting):
         options.freeze = strings("freeze", freeze or [])
         options.training_mode = None if training_mode is None else flag("training_mode", training_mode)
         options.untie = flag("untie", untie)
+        options.tie = native_ties(tie)
+        options.lora = native_lora(lora)
         options.vmap = flag("vmap", vmap)
         options.accumulate = integer("accumulate", accumulate, 1)
         options.accumulate_reduction = string("accumulate_reduction", accumulate_reduction)
@@ -86,7 +93,7 @@ class TrainingSession(Fitting, Tuning, Exporting):
         options.loss_scale_interval = integer("loss_scale_interval", loss_scale_interval, 1)
         options.stochastic_rounding = flag("stochastic_rounding", stochastic_rounding)
         shared = (device, threads, patterns, seed, in_place_priority, profile, precision, check_finite)
-        options.set_session(session_options(*shared, memory_limit, recompute))
+        options.set_session(session_options(*shared, memory_limit, recompute, fill_decoder_inputs))
         native = native_model(model)
         self._optimizer = optimizer
         self._feeds = FeedReader(native.inputs())

@@ -1,8 +1,7 @@
 #include "session/decoder_inputs.h"
 
-#include <cstdio>
+#include <algorithm>
 
-#include "base/text.h"
 #include "intaglio/extend/ops.h"
 #include "session/trace.h"
 
@@ -35,13 +34,13 @@ Value empty_past(Graph& graph, const ValueInfo& input, std::int64_t batch) {
   return graph.constant(Tensor::zeros({input.dtype, shape}));
 }
 
-/// For each token, how many before it the mask keeps. The mask also covers the past.
+/// Counts the tokens that the mask keeps, from 0. The mask also covers the past.
 Value positions_from(Value mask, std::int64_t length) {
   const std::int64_t total = mask.shape()[1];
   const Shape pairs{total, length};
-  const Value is_before = iota(mask.graph(), DType::Int64, pairs, 0) <
-                          iota(mask.graph(), DType::Int64, pairs, 1) + static_cast<double>(total - length);
-  return matmul(cast(cast(mask, DType::Bool), DType::Float32), cast(is_before, DType::Float32));
+  const Value counts = iota(mask.graph(), DType::Int64, pairs, 0) <=
+                       iota(mask.graph(), DType::Int64, pairs, 1) + static_cast<double>(total - length);
+  return relu(matmul(cast(cast(mask, DType::Bool), DType::Float32), cast(counts, DType::Float32)) - 1);
 }
 
 Value filled_input(Trace& trace, const ValueInfo& input) {
@@ -66,15 +65,10 @@ Value filled_input(Trace& trace, const ValueInfo& input) {
 
 Value DecoderInputs::fill(Trace& trace, const ValueInfo& input) {
   const Value value = is_wanted_ ? filled_input(trace, input) : Value();
-  if (!value || has_told_.exchange(true)) return value;
-  const std::string message = text(
-      "{} was not fed. A decoder's missing past_key_values.* are fed empty, use_cache_branch false, and position_ids "
-      "from the mask. fill_decoder_inputs=False makes it an error to leave them out.",
-      quote(input.name));
-  if (on_notice_) {
-    on_notice_(message);
-  } else {
-    std::ignore = std::fputs(text("intaglio: {}\n", message).c_str(), stderr);
+  if (value) {
+    notice_(
+        "a decoder's missing past_key_values.* are fed empty, use_cache_branch false, and position_ids from the mask. "
+        "fill_decoder_inputs=False makes it an error to leave them out.");
   }
   return value;
 }

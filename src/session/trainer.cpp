@@ -3,9 +3,7 @@
 #include "base/element.h"
 #include "base/layout.h"
 #include "base/text.h"
-#include "model/expand.h"
 #include "model/values.h"
-#include "train/edits.h"
 
 namespace intaglio {
 namespace {
@@ -31,22 +29,16 @@ bool casts_to_half(const Blueprint& blueprint) {
   });
 }
 
-Model untied_model(const Model& model, bool wanted, Untied& untied) {
-  if (!wanted) return model;
-  proto::Model content = model.content();
-  untied = in_file_of(model, [&] { return untie(content); });
-  return Model(std::move(content), model.source());
-}
-
 }  // namespace
 
 Trainer::Trainer(const Model& model, TrainingOptions given)
-    : options(std::move(given)), engine(untied_model(model, options.untie, untied), options.session()) {
+    : options(std::move(given)),
+      trainee(in_file_of(model, [&] { return Trainee(model, options); })),
+      engine(trainee.release_model(), options.session()) {
   check_gradient_options(options);
   loss_inputs = inputs_of(options.loss, engine.blueprint());
   std::erase(options.anchors, "loss");
   for (const std::string& anchor : options.anchors) located([] { return "anchors"; }, [&] { check_anchor(anchor); });
-  choice = choose_weights(engine.model(), engine.blueprint(), engine.initializers, options, untied);
   create_state();
   set_up_precision();
   give_first_notices();
@@ -60,7 +52,9 @@ void Trainer::create_state() {
       engine.state[name] = is_narrow_float(initial.dtype()) ? initial.cast(DType::Float32) : initial;
     }
   }
-  updater_.emplace(options.optimizer, choice.trainable, engine.state, matches_glob);
+  updater_.emplace(
+      options.optimizer, choice.trainable, engine.state,
+      [this](std::string_view glob, std::string_view weight) { return trainee.matches(glob, std::string(weight)); });
 }
 
 void Trainer::set_up_precision() {
@@ -83,12 +77,7 @@ void Trainer::set_up_precision() {
 }
 
 void Trainer::give_first_notices() {
-  if (!untied.empty()) {
-    notice(text(
-        "{} shared one uniform value among several uses, as exporters make it, so each use now has a weight of its own "
-        "({} new in all). untie=False keeps them shared.",
-        quote(untied.begin()->second), untied.size()));
-  }
+  for (const std::string& message : trainee.notices()) notice(message);
   if (options.training_mode == true && !has_modes(engine.blueprint())) {
     notice(
         "training_mode has nothing to switch: the model has no BatchNormalization or Dropout. If the exporter folded "
@@ -118,15 +107,17 @@ Tensor Trainer::present_value(const std::string& name) const {
   return (engine.state.contains(name) ? engine.state.at(name) : initial).cast(initial.dtype()).clone();
 }
 
-TensorMap Trainer::weights() const {
+TensorMap Trainer::present_values() const {
   TensorMap result;
   for (const auto& [name, initial] : engine.initializers) result[name] = present_value(name);
   return result;
 }
 
+TensorMap Trainer::weights() const { return trainee.as_in_file(present_values()); }
+
 void Trainer::set_weights(const TensorMap& weights) {
   TensorMap writes;
-  for (const auto& [name, value] : weights) {
+  for (const auto& [name, value] : trainee.as_trained(weights)) {
     const auto known = engine.initializers.find(name);
     if (known == engine.initializers.end()) {
       Names names;
@@ -148,13 +139,6 @@ void Trainer::set_weights(const TensorMap& weights) {
   }
 }
 
-Model Trainer::model() const {
-  proto::Model content = engine.model().content();
-  proto::store_weights(content, [&](const std::string& name) {
-    return engine.initializers.contains(name) ? std::optional(present_value(name)) : std::nullopt;
-  });
-  switch_to_inference(content);
-  return Model(std::move(content));
-}
+Model Trainer::model() const { return trainee.saved(present_values()); }
 
 }  // namespace intaglio

@@ -5,7 +5,7 @@
 #include "session/engine.h"
 #include "train/criterion.h"
 #include "train/loss_scale.h"
-#include "train/weights.h"
+#include "train/trainee.h"
 
 namespace intaglio {
 
@@ -49,6 +49,8 @@ class Trainer {
   /// Makes the optimizer's state as it was at first, and drops the gradients that are held.
   void reset_optimizer();
 
+  /// A copy of one of the engine's initializers, in the file's type.
+  Tensor present_value(const std::string& name) const;
   TensorMap weights() const;
   void set_weights(const TensorMap& weights);
   Model model() const;
@@ -56,10 +58,10 @@ class Trainer {
   void notice(const std::string& message) { engine.notice(message); }
 
   TrainingOptions options;
-  Untied untied;
+  Trainee trainee;
   Engine engine;
   LossInputs loss_inputs;
-  WeightChoice choice;
+  const WeightChoice& choice = trainee.choice();
   Accumulator accumulator{engine.state, choice.trainable, options.accumulate_reduction == "mean"};
   /// The batches that have been taken, whether they ended in an update or not.
   std::uint64_t steps_done = 0;
@@ -83,7 +85,7 @@ class Trainer {
   void create_state();
   void set_up_precision();
   void give_first_notices();
-  Tensor present_value(const std::string& name) const;
+  TensorMap present_values() const;
 
   Job next_job() const;
   void prepare(Job job);

@@ -15,6 +15,7 @@ void copy_session_options(const From& from, To& to) {
   to.check_finite = from.check_finite;
   to.memory_limit = from.memory_limit;
   to.recompute = from.recompute;
+  to.fill_decoder_inputs = from.fill_decoder_inputs;
   to.on_notice = from.on_notice;
 }
 

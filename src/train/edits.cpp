@@ -1,7 +1,5 @@
 #include "train/edits.h"
 
-#include "base/element.h"
-#include "import/registry.h"
 #include "model/values.h"
 
 namespace intaglio {
@@ -19,27 +17,6 @@ void set_attribute(proto::Node& node, const std::string& name, std::int64_t valu
 bool has_nonzero(const proto::Node& node, std::string_view name) {
   const auto found = std::ranges::find(node.attributes, name, &proto::Attribute::name);
   return found != node.attributes.end() && found->i != 0;
-}
-
-using Uses = std::vector<std::pair<proto::Node*, std::size_t>>;
-
-/// The places where each tensor is an operator's data or statistic. Those whose gradient the model asks for are left
-/// out.
-std::map<std::string, Uses> uses_as_weight(proto::Model& model) {
-  std::map<std::string, Uses> uses;
-  Names with_gradient;
-  for (proto::Node& node : model.graph.nodes) {
-    if (node.domain == proto::kOwnDomain) {
-      with_gradient.insert(with_gradient.end(), node.inputs.begin(), node.inputs.end());
-    }
-    const Operator* op = builtin_operators().find(proto::canonical_domain(node.domain), node.op_type,
-                                                  proto::opset_version(model, node.domain));
-    for (std::size_t i = 0; op && !op->definition.inputs.empty() && i < node.inputs.size(); ++i) {
-      if (rule_for(op->definition, i).role != Role::Setting) uses[node.inputs[i]].emplace_back(&node, i);
-    }
-  }
-  for (const std::string& name : with_gradient) uses.erase(name);
-  return uses;
 }
 
 void switch_nodes(std::vector<proto::Node>& all, std::int64_t opset, const std::unordered_set<std::string>& needed) {
@@ -65,34 +42,6 @@ void switch_nodes(std::vector<proto::Node>& all, std::int64_t opset, const std::
 }
 
 }  // namespace
-
-Untied untie(proto::Model& model) {
-  std::map<std::string, Uses> uses = uses_as_weight(model);
-  const Names names = proto::tensor_names(model.graph);
-  std::unordered_set<std::string> taken(names.begin(), names.end());
-  Untied untied;
-  for (const proto::Tensor& shared : std::vector(model.graph.initializers)) {
-    if (uses[shared.name].size() < 2 || shared.dims.empty() || !is_float(proto::dtype_numbered(shared.data_type)) ||
-        !is_uniform(proto::decode(shared))) {
-      continue;
-    }
-    bool is_first = true;
-    for (const auto& [node, input] : uses[shared.name]) {
-      // An exporter's Identity still has the name that the weight had.
-      const bool is_alias = is_standard(*node, "Identity") && node->outputs.size() == 1;
-      if (!is_alias && std::exchange(is_first, false)) continue;
-      proto::Tensor own = shared;
-      own.name = node->inputs[input] =
-          is_alias ? std::exchange(node->outputs, {})[0] : proto::fresh_name(shared.name, taken);
-      untied[own.name] = shared.name;
-      proto::add_initializer(model, std::move(own));
-    }
-  }
-  std::erase_if(model.graph.nodes, [&](const proto::Node& node) {
-    return node.outputs.empty() && node.inputs.size() == 1 && untied.contains(node.inputs[0]);
-  });
-  return untied;
-}
 
 void switch_to_inference(proto::Model& model) {
   const auto switch_all = [&](std::vector<proto::Node>& nodes, const Names& outputs) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "intaglio/training.h"
+#include "train/lora.h"
+#include "train/ties.h"
 #include "train/weights.h"
 
 namespace intaglio {
@@ -17,7 +19,7 @@ class Trainee {
   /// What was decided for the user.
   const Names& notices() const { return notices_; }
   /// Whether a glob matches any of the names that a weight goes by.
-  bool matches(std::string_view glob, const std::string& weight) const;
+  bool matches(std::string_view glob, const std::string& weight) const { return provenance_.matches(glob, weight); }
 
   /// From all initializers of the trained model, those that the user sees.
   TensorMap as_in_file(TensorMap weights) const;
@@ -27,8 +29,16 @@ class Trainee {
   Model saved(TensorMap weights) const;
 
  private:
+  void adapt(proto::Model& model, std::vector<Adapter> adapters);
+  void tie(proto::Model& model, const std::optional<Ties>& wanted);
+
   std::optional<Model> model_;
-  std::optional<Model> file_;
+  /// What is saved, but for the elements of its weights.
+  proto::Model file_;
+  Provenance provenance_;
+  std::vector<Tie> ties_;
+  /// The adapters that are not in `file_`.
+  std::vector<Adapter> merging_;
   WeightChoice choice_;
   Names notices_;
 };

@@ -3,6 +3,8 @@
 
 #include "import/blueprint.h"
 #include "intaglio/training.h"
+#include "train/constants.h"
+#include "train/provenance.h"
 
 namespace intaglio {
 
@@ -14,10 +16,7 @@ struct WeightChoice {
   Names statistics;
 };
 
-/// For each weight that `untie` made, the initializer that it came from.
-using Untied = std::map<std::string, std::string>;
-
-WeightChoice choose_weights(const Model& model, const Blueprint& blueprint, const TensorMap& initializers,
-                            const TrainingOptions& options, const Untied& untied);
+WeightChoice choose_weights(const Blueprint& blueprint, const Provenance& provenance, const Constants& constants,
+                            const TrainingOptions& options);
 
 }  // namespace intaglio
