@@ -62,6 +62,22 @@ std::string module_called(const proto::Node& node) {
   return path;
 }
 
+/// What all calls of one layer have in common, where the exporter shows that they read the same parameter.
+Names layer_of(const proto::Tensor& shared, const Uses::value_type& use) {
+  const auto [node, input] = use;
+  Names layer = recorded_operands(*node);
+  const std::string module = module_called(*node);
+  if (layer.empty() && (shared.name == module + "weight" || shared.name == module + "bias")) layer = {module};
+  if (layer.empty() || is_alias(*node)) return {};
+  layer.insert(layer.end(), {node->op_type, std::to_string(input)});
+  return layer;
+}
+
+void put(std::vector<Uses>& groups, std::size_t group, const Uses::value_type& use) {
+  groups.resize(std::max(groups.size(), group + 1));
+  groups[group].push_back(use);
+}
+
 /// Sorts the uses of an initializer by the weight that they had before the export. The first group keeps it.
 class Owners {
  public:
@@ -87,8 +103,13 @@ class Owners {
         uses, [&](const auto& use) { return is_direct(use) && name_in_module(shared, use) == shared.name; });
     if (owner == uses.end()) owner = std::ranges::find_if(uses, is_direct);
     std::vector<Uses> groups(1);
-    for (auto use = uses.begin(); use != uses.end(); ++use)
-      (use == owner ? groups[0] : groups.emplace_back()).push_back(*use);
+    std::map<Names, std::size_t> by_layer;
+    if (owner != uses.end()) by_layer[layer_of(shared, *owner)] = 0;
+    for (auto use = uses.begin(); use != uses.end(); ++use) {
+      const Names layer = layer_of(shared, *use);
+      const std::size_t own = use == owner ? 0 : groups.size();
+      put(groups, layer.empty() ? own : by_layer.emplace(layer, own).first->second, *use);
+    }
     return groups;
   }
 
@@ -105,8 +126,7 @@ class Owners {
       if (is_alias(node) && node.outputs[0].starts_with("onnx::") && !uses_[node.outputs[0]].empty()) {
         group = by_module.emplace(module_called(*uses_[node.outputs[0]][0].first), groups.size()).first->second;
       }
-      groups.resize(std::max(groups.size(), group + 1));
-      groups[group].push_back(use);
+      put(groups, group, use);
     }
     return groups;
   }
@@ -126,8 +146,7 @@ class Owners {
       const auto known = std::ranges::find_if(operands, [&](const auto& each) { return by_operand.contains(each); });
       const std::size_t group = known != operands.end() ? by_operand[*known] : lost_one(use) ? groups.size() : 0;
       for (const std::string& operand : operands) by_operand.emplace(operand, group);
-      groups.resize(std::max(groups.size(), group + 1));
-      groups[group].push_back(use);
+      put(groups, group, use);
     }
     return groups;
   }

@@ -10,6 +10,8 @@ import itertools
 import logging
 import multiprocessing
 import os
+import pickle
+import runpy
 import shutil
 import sys
 import time
@@ -26,9 +28,11 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 
 import architectures
-from recording import EXPORTS, MOMENTUM, STEPS, Recording, Run, sketch
+import traps
+from recording import EXPORTS, MOMENTUM, STEPS, TRAPS, Recording, Run, TrapRecording, sketch
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "intaglio" / "models"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "export_distilgpt2.py"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
 PUBLISHED = {
     "minilm.onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -77,20 +81,21 @@ def match(module, graph):
     }
     if all(node.op_type != "BatchNormalization" for node in graph.node):
         fold_batch_norms(module)
-    head = module.model.get_output_embeddings()
-    if head is not None and len(find(head.weight, initializers)) > 1:
-        head.weight = nn.Parameter(head.weight.detach().clone())
 
-    pairs, unmatched = {}, []
+    pairs, tied, unmatched = {}, {}, []
     for name, parameter in module.named_parameters():
         if found := find(parameter, initializers):
             initializer, is_transposed = found[0]
             pairs[initializer] = (parameter, is_transposed)
             del initializers[initializer]
+            for other, is_transposed_too in found[1:]:
+                if is_transposed_too and not is_transposed:
+                    tied[initializer] = other
+                    del initializers[other]
         else:
             unmatched.append(name)
             parameter.requires_grad_(False)
-    return pairs, list(initializers), unmatched
+    return pairs, tied, list(initializers), unmatched
 
 
 def train(architecture, pairs, batch):
@@ -141,15 +146,48 @@ def record(folder, name):
     if exporter:
         with contextlib.redirect_stdout(sys.stderr):
             export(architecture, path, dynamo=exporter == "dynamo")
-    pairs, constants, unmatched = match(architecture.module, onnx.load(path).graph)
+    pairs, tied, constants, unmatched = match(architecture.module, onnx.load(path).graph)
     runs = [train(architecture, pairs, batch) for batch in architecture.batches]
-    recording = Recording(architecture.output, architecture.classifies, list(pairs), constants, unmatched, runs)
+    recording = Recording(architecture.output, architecture.classifies, list(pairs), constants, unmatched, runs, tied)
     recording.save(folder / f"{name}.part")
     (folder / f"{name}.part").rename(folder / f"{name}.pickle")
 
 
+def record_trap(folder, name):
+    print(f"Recording {name}", file=sys.stderr)
+    torch.manual_seed(0)
+    kind, _, exporter = name.partition("-")
+    trap = getattr(traps, kind)()
+    module, inputs, rate = trap.module.eval(), trap.inputs.values(), 0.1
+    example, axes = traps.example_and_axes(trap)
+    with contextlib.redirect_stdout(sys.stderr):
+        export(architectures.Architecture(module, [example], axes), folder / f"{name}.onnx", exporter == "dynamo")
+
+    target = torch.randn(module(*inputs).shape)
+    optimizer = torch.optim.SGD(module.train(trap.is_training).parameters(), rate, MOMENTUM)
+    losses = []
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(module(*inputs), target)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    feeds = {name: tensor.numpy() for name, tensor in trap.inputs.items()}
+    size, output = sum(p.numel() for p in module.parameters()), module.eval()(*inputs).detach().numpy()
+    recording = TrapRecording(feeds, trap.filled, trap.is_training, target.numpy(), rate, size, losses, output)
+    (folder / f"{name}.part").write_bytes(pickle.dumps(recording))
+    (folder / f"{name}.part").rename(folder / f"{name}.pickle")
+
+
+def export_example(folder):
+    with contextlib.redirect_stdout(sys.stderr):
+        runpy.run_path(str(EXAMPLE))["export"](folder / "example.part")
+    (folder / "example.part").rename(folder / "distilgpt2.onnx")
+
+
 def fingerprint():
-    sources = [Path(__file__).with_name(f"{name}.py").read_text() for name in ("architectures", "record", "recording")]
+    sources = [Path(__file__).with_name(f"{name}.py") for name in ("architectures", "record", "recording", "traps")]
+    sources = [path.read_text() for path in [*sources, EXAMPLE]]
     versions = [version(library) for library in ("torch", "transformers", "onnx", "onnxscript", "numpy")]
     return hashlib.sha256(repr([sources, versions]).encode()).hexdigest()[:16]
 
@@ -174,10 +212,16 @@ def main():
         if not (folder / name).exists():
             Path(shutil.copyfile(hf_hub_download(*source), folder / f"{name}.part")).rename(folder / name)
 
-    missing = [name for name in [*EXPORTS, "minilm"] if not (folder / f"{name}.pickle").exists()]
+    jobs = dict.fromkeys([*EXPORTS, "minilm"], record) | dict.fromkeys(TRAPS, record_trap)
     workers = min(os.cpu_count(), 4)  # each takes up to 3 GB of memory
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), prepare_worker) as pool:
-        list(pool.map(record, itertools.repeat(folder), missing))
+        running = [
+            pool.submit(job, folder, name) for name, job in jobs.items() if not (folder / f"{name}.pickle").exists()
+        ]
+        if not (folder / "distilgpt2.onnx").exists():
+            running.append(pool.submit(export_example, folder))
+        for each in running:
+            each.result()
     print(folder)
 
 

@@ -1,13 +1,18 @@
 """What record.py writes and the tests read. They run in different environments, so this needs only NumPy."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 ARCHITECTURES = ["detr", "t5", "distilgpt2", "whisper", "resnet50", "vit"]
 EXPORTS = [f"{name}-{exporter}" for exporter in ("dynamo", "torchscript") for name in ARCHITECTURES]
+TRAPS = [
+    f"{name}-{exporter}"
+    for name in ("fresh", "clones", "tied", "statistics", "normalised", "masked", "decoder")
+    for exporter in ("dynamo", "torchscript")
+]
 STEPS = 3
 MOMENTUM = 0.9
 
@@ -42,6 +47,7 @@ class Recording:
     constants: list[str]  # the other floating-point initializers, scalars apart
     unmatched: list[str]  # the parameters that have no initializer
     runs: list[Run]
+    tied: dict[str, str] = field(default_factory=dict)  # for a weight, the initializer that holds its transpose
 
     def save(self, path: Path):
         path.write_bytes(pickle.dumps(self))
@@ -49,3 +55,17 @@ class Recording:
     @staticmethod
     def load(path: Path) -> "Recording":
         return pickle.loads(path.read_bytes())
+
+
+@dataclass
+class TrapRecording:
+    """How PyTorch trained a small module on one batch."""
+
+    feeds: Arrays
+    filled: list[str]  # the feeds that a trainer is not given
+    is_training: bool
+    target: np.ndarray
+    learning_rate: float
+    parameters: int  # how many numbers they have in all
+    losses: list[float]
+    output: np.ndarray  # after the steps, in inference mode

@@ -59,9 +59,12 @@ def test_inference_agrees_with_onnxruntime(path, model, recording):
 
 
 def test_gradients_agree_with_pytorch(model, recording, tolerance):
-    session = gradient_session(model, recording.output, recording.weights)
+    weights = [*recording.weights, *recording.tied.values()]
+    session = gradient_session(model, recording.output, weights)
     for run in recording.runs:
-        found = gradients(session, recording.weights, run.feeds, run.output_gradient)
+        found = gradients(session, weights, run.feeds, run.output_gradient)
+        for table, projection in recording.tied.items():
+            found[table] += found.pop(projection).T
         assert disagreements({name: sketch(array) for name, array in found.items()}, run.gradients, tolerance) == {}
         assert_runs_compiled(session)
 
@@ -73,7 +76,7 @@ def test_training_agrees_with_pytorch(model, recording, tolerance):
     rounding = {name: 2e-7 * norm(sketch(before[name])) for name in recording.weights}
     for run in recording.runs:
         feeds = run.feeds | {"target": run.target}
-        trainer, losses = train(model, loss, feeds, run.learning_rate, freeze=recording.constants)
+        trainer, losses = train(model, loss, feeds, run.learning_rate)
         assert sorted(trainer.trainable) == sorted(recording.weights)
         np.testing.assert_allclose(losses, run.losses, rtol=1e-4)
         assert losses[-1] < 0.995 * losses[0]
