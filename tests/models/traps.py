@@ -44,8 +44,10 @@ def fresh():
         vocab_size=50, hidden_size=16, **sizes, max_position_embeddings=8, initializer_range=0.3
     )
     bert = transformers.BertModel(config, add_pooling_layer=False)
-    module = Forward(lambda m, x: m.head(m.bert(x).last_hidden_state), bert=bert, head=nn.Linear(16, 5))
-    return Trap(module, {"input_ids": tokens()})
+    module = Forward(lambda m, x, *rest: m.head(m.bert(x, None, *rest)[0]), bert=bert, head=nn.Linear(16, 5))
+    # Unless they are inputs, the exporter folds the lookups of types and positions into constants.
+    rest = {"token_type_ids": torch.randint(2, (3, 6)), "position_ids": torch.arange(6).repeat(3, 1)}
+    return Trap(module, {"input_ids": tokens()} | rest)
 
 
 def clones():
