@@ -24,26 +24,6 @@ Tensor made_up(const Type& type) {
   return tensor;
 }
 
-TensorMap feeds_for(const Model& model, const CommonArguments& common, const Names& shape_arguments) {
-  TensorMap feeds = load_data(common.data, model);
-  std::map<std::string, Shape> shapes = parse_shapes(shape_arguments, model);
-  for (const ValueInfo& input : model.inputs()) {
-    if (feeds.contains(input.name)) continue;
-    if (!shapes.contains(input.name)) {
-      if (!input.shape) fail<OptionError>("the input {} has no shape; give one with --shape", quote(input.name));
-      Shape& shape = shapes[input.name];
-      for (const Dimension& size : *input.shape) {
-        shape.push_back(std::holds_alternative<std::int64_t>(size) ? std::get<std::int64_t>(size) : 1);
-      }
-      if (input.shape != Dimensions(shape.begin(), shape.end())) {
-        std::cerr << text("intaglio: {} is fed as {}; --shape chooses other sizes.\n", quote(input.name), shape);
-      }
-    }
-    feeds[input.name] = made_up({input.dtype, shapes[input.name]});
-  }
-  return feeds;
-}
-
 struct Measurement {
   double first_seconds = 0;
   Reals seconds;
@@ -135,12 +115,32 @@ void write_trace(const std::string& path, const std::vector<KernelProfile>& prof
 
 }  // namespace
 
+TensorMap feeds_for(const Model& model, const CommonArguments& common, const Names& shape_arguments) {
+  TensorMap feeds = load_data(common.data, model);
+  std::map<std::string, Shape> shapes = parse_shapes(shape_arguments, model);
+  for (const ValueInfo& input : model.inputs()) {
+    if (feeds.contains(input.name)) continue;
+    if (!shapes.contains(input.name)) {
+      if (!input.shape) fail<OptionError>("the input {} has no shape; give one with --shape", quote(input.name));
+      Shape& shape = shapes[input.name];
+      for (const Dimension& size : *input.shape) {
+        shape.push_back(std::holds_alternative<std::int64_t>(size) ? std::get<std::int64_t>(size) : 1);
+      }
+      if (input.shape != Dimensions(shape.begin(), shape.end())) {
+        std::cerr << text("intaglio: {} is fed as {}; --shape chooses other sizes.\n", quote(input.name), shape);
+      }
+    }
+    feeds[input.name] = made_up({input.dtype, shapes[input.name]});
+  }
+  return feeds;
+}
+
 void bench(CommonArguments common, const TrainArguments& training, const BenchArguments& arguments) {
-  const Model model = load(common.model);
+  const Model model = model_for(common, training);
   const TensorMap feeds = feeds_for(model, common, arguments.shapes);
   common.session.profile = true;
   Measurement result;
-  if (training.loss.empty()) {
+  if (training.losses.empty()) {
     const InferenceSession session(model, common.session);
     result = measure([&] { session.run({}, feeds); }, [&] { return session.report(); }, arguments.seconds);
   } else {

@@ -11,43 +11,67 @@ struct CommonArguments {
   std::string output;
   SessionOptions session;
   bool json = false;
+  /// How tables and images are read.
+  TableOptions table;
+  ImageOptions images;
 };
 
 struct TrainArguments {
-  Names validation;
-  std::string loss;
+  /// These three are as `Choice` reads them. Settings that have flags of their own stand beside them.
+  Names losses;
+  std::string optimizer = "adamw";
+  std::string schedule;
+  std::map<std::string, std::string> loss_settings, optimizer_settings, schedule_settings;
+  Names groups;
   std::string prediction;
   std::string target;
-  std::string optimizer = "adamw";
-  Optimizer::Settings settings;
-  std::int64_t epochs = 1;
-  std::int64_t batch_size = 0;
-  Names trainable;
-  Names freeze;
-  bool training_mode = false;
-  bool no_shuffle = false;
-  bool no_untie = false;
+
+  Names cut;
+  AddHeadOptions head;
+  bool adds_head = false;
+  LoRA lora;
+  /// Whether a flag has set the adapters' size.
+  bool sizes_lora = false;
+  std::string load_adapter, save_adapter;
+
+  /// What needs neither the model nor the data is written straight to these.
+  TrainingOptions training;
+  FitOptions fit;
+  Names validation;
+  Names fixed;
+  bool no_checkpoint = false;
   bool quiet = false;
+};
+
+struct RunArguments {
+  Names fetch;
+  std::int64_t batch_size = 0;
 };
 
 struct BenchArguments {
   Names shapes;
   double seconds = 2;
-  std::size_t rows = 25;
+  std::int64_t rows = 25;
   std::string trace;
 };
 
 void train(const CommonArguments& common, const TrainArguments& arguments);
-void run(const CommonArguments& common, const Names& fetch);
+void run(const CommonArguments& common, const RunArguments& arguments);
 /// With a loss it times training steps, and otherwise inference.
 void bench(CommonArguments common, const TrainArguments& training, const BenchArguments& arguments);
+void inspect(const CommonArguments& common, const TrainArguments& training, const Names& shapes);
 void list_patterns(bool json);
 
-/// Each argument is NAME=FILE, an archive of named arrays, or a bare array for a model with one input.
+/// One batch. Each argument is NAME=FILE, an archive of named arrays, or a bare array for a model with one input.
 TensorMap load_data(const Names& arguments, const Model& model);
+/// The same, with made-up values for the inputs that have none.
+TensorMap feeds_for(const Model& model, const CommonArguments& common, const Names& shape_arguments);
 /// Each argument is NAME=SIZE,SIZE,... for an input of the model.
 std::map<std::string, Shape> parse_shapes(const Names& arguments, const Model& model);
 
+/// The model, cut and with a new head if the flags say so.
+Model model_for(const CommonArguments& common, const TrainArguments& arguments);
+/// For steps on one batch, whose target is the array that no input claims.
 TrainingOptions training_options(const CommonArguments& common, const TrainArguments& arguments, const Model& model,
                                  const TensorMap& data);
 

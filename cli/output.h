@@ -14,7 +14,12 @@ void print_json(const Json& value);
 /// "loss 0.2841, accuracy 90.12%"
 std::string metrics_text(const Metrics& metrics);
 
-/// Shows training on standard error: a line for each epoch, and on a terminal a bar while it runs.
+/// A line on standard error, in the place of the bar if one is shown.
+void print_line(const std::string& line);
+/// Prints a notice, unless it has been printed before.
+void notify(const std::string& notice);
+
+/// Shows on a terminal how far an epoch has come.
 class ProgressBar {
  public:
   ProgressBar();
@@ -23,15 +28,14 @@ class ProgressBar {
   ~ProgressBar();
 
   void show(const Progress& progress);
-  void print_line(const std::string& line);
 
  private:
   using Clock = std::chrono::steady_clock;
-  void erase();
 
   bool is_terminal_;
-  bool is_shown_ = false;
-  Clock::time_point epoch_start_;
+  /// The first step of this epoch that it saw, which after resuming need not be the first.
+  Progress first_;
+  Clock::time_point first_seen_;
   Clock::time_point last_shown_;
 };
 

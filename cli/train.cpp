@@ -1,120 +1,149 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/layout.h"
 #include "base/text.h"
-#include "commands.h"
+#include "objective.h"
 #include "output.h"
+#include "values.h"
 
 namespace intaglio::cli {
 namespace {
 
-Names names_of(const std::vector<ValueInfo>& infos) {
-  Names names;
-  for (const ValueInfo& info : infos) names.push_back(info.name);
-  return names;
+namespace fs = std::filesystem;
+
+Schedule schedule_for(const TrainArguments& arguments) {
+  if (arguments.schedule.empty() && arguments.schedule_settings.empty()) return {};
+  Choice choice(arguments.schedule.empty() ? "constant" : arguments.schedule);
+  choice.settings.insert(arguments.schedule_settings.begin(), arguments.schedule_settings.end());
+  return schedules::named(choice.name, choice.numbers("--schedule"));
 }
 
-std::string find_target(const Model& model, const TensorMap& data) {
-  const Names inputs = names_of(model.inputs());
-  Names unclaimed;
-  for (const auto& [name, array] : data) {
-    if (!contains(inputs, name)) unclaimed.push_back(name);
-  }
-  for (const std::string& input : inputs) {
-    if (!data.contains(input)) {
-      fail<InputError>("there is no data for the input {}. No input claims: {}.", quote(input), listed(unclaimed));
-    }
-  }
-  if (unclaimed.empty()) {
-    fail<OptionError>("the loss needs a target: add it as --data NAME=FILE, or name an input with --target");
-  }
-  if (unclaimed.size() > 1) {
-    fail<OptionError>("no input claims {}; say which is the target with --target", listed(unclaimed));
-  }
-  return unclaimed[0];
+/// An archive may hold further arrays.
+Data data_for_fit(LoadedData data, const Model& model, const Names& feeds) {
+  const Names inputs = input_names(model);
+  std::erase_if(data.arrays, [&](const auto& array) {
+    const std::string& name = array.first;
+    if (contains(inputs, name) || contains(data.targets, name) || contains(feeds, name)) return false;
+    notify(text("neither the model nor the loss takes {}, so it is left out.", quote(name)));
+    return true;
+  });
+  return dataset_of(std::move(data.arrays), std::move(data.images));
 }
 
-Loss loss_for(const TrainArguments& arguments, const Model& model, const TensorMap& data) {
-  if (arguments.loss != "cross-entropy" && arguments.loss != "mse") {
-    try {
-      Builder(model).value(arguments.loss);
-    } catch (const OptionError&) {
-      fail<OptionError>("--loss must be cross-entropy, mse or a tensor of the model, not {}", quote(arguments.loss));
-    }
-    return arguments.loss;
+/// A loss would take a target that is named like a tensor of the model for that tensor.
+void rename_clashing_targets(LoadedData& data, const Model& model) {
+  for (const std::string& target : Names(data.targets)) {
+    std::string name = target;
+    if (!data.arrays.contains(name) || contains(input_names(model), name)) continue;
+    while (has_tensor(model, name)) name += ".target";
+    data.rename(target, name);
   }
-  const Names outputs = names_of(model.outputs());
-  if (arguments.prediction.empty() && outputs.size() != 1) {
-    fail<OptionError>("the model has the outputs {}; say which the loss judges with --prediction", listed(outputs));
-  }
-  const std::string prediction = arguments.prediction.empty() ? outputs[0] : arguments.prediction;
-  const std::string target = arguments.target.empty() ? find_target(model, data) : arguments.target;
-  return arguments.loss == "mse" ? losses::MeanSquaredError(prediction, target)
-                                 : losses::CrossEntropy(prediction, target);
 }
 
-/// With --target, an archive may hold further arrays.
-TensorMap needed_data(TensorMap data, const Model& model, const std::string& target) {
-  const Names inputs = names_of(model.inputs());
-  if (!target.empty()) {
-    std::erase_if(data, [&](const auto& array) { return array.first != target && !contains(inputs, array.first); });
+/// With no --checkpoint, one beside the output guards against losing the run, and goes once the model is saved.
+class GuardingCheckpoint {
+ public:
+  GuardingCheckpoint(const CommonArguments& common, const TrainArguments& arguments, FitOptions& options) {
+    std::error_code ignored;
+    if (arguments.no_checkpoint && !options.checkpoint.empty())
+      fail<OptionError>("--no-checkpoint excludes --checkpoint");
+    if (arguments.no_checkpoint || !options.checkpoint.empty() || fs::is_other(common.output, ignored)) return;
+    options.checkpoint = path_ = common.output + ".ckpt";
+    options.keep_checkpoint = false;
+    if (options.resume || !fs::exists(path_, ignored)) return;
+    left_by_another_run_ = fs::last_write_time(path_, ignored);
+    if (!options.resume_from.empty()) return;
+    notify(text("this run starts afresh, though --resume would go on with the one in {}.", escaped(path_.string())));
   }
-  return data;
+
+  void remove() const {
+    std::error_code ignored;
+    if (!path_.empty() && fs::last_write_time(path_, ignored) != left_by_another_run_) fs::remove(path_, ignored);
+  }
+
+ private:
+  fs::path path_;
+  std::optional<fs::file_time_type> left_by_another_run_;
+};
+
+/// A run that fails keeps what it has learned, but replaces no model with it.
+std::vector<Metrics> fit_or_rescue(TrainingSession& trainer, const Data& data, const FitOptions& options,
+                                   fs::path output) {
+  try {
+    return trainer.fit(data, options);
+  } catch (Interrupted& error) {
+    error.advise(text("To go on, repeat the command with --resume {}", escaped(options.checkpoint.string())));
+    throw;
+  } catch (Diverged& error) {
+    if (std::error_code ignored; fs::is_regular_file(output, ignored)) output.replace_extension(".last-good.onnx");
+    trainer.save(output);
+    error.advise(text("The last good weights are saved in {}.", escaped(output.string())));
+    throw;
+  }
 }
 
-}  // namespace
-
-TrainingOptions training_options(const CommonArguments& common, const TrainArguments& arguments, const Model& model,
-                                 const TensorMap& data) {
-  Optimizer optimizer = arguments.optimizer == "sgd" ? optim::SGD() : optim::AdamW();
-  for (const auto& [setting, value] : arguments.settings) optimizer.set(setting, value);
-  const SessionOptions& session = common.session;
-  return {.loss = loss_for(arguments, model, data),
-          .optimizer = optimizer,
-          .trainable = arguments.trainable.empty() ? std::nullopt : std::optional(arguments.trainable),
-          .freeze = arguments.freeze,
-          .training_mode = arguments.training_mode ? std::optional(true) : std::nullopt,
-          .untie = !arguments.no_untie,
-          .device = session.device,
-          .threads = session.threads,
-          .patterns = session.patterns,
-          .seed = session.seed,
-          .profile = session.profile};
-}
-
-void train(const CommonArguments& common, const TrainArguments& arguments) {
-  const Model model = load(common.model);
-  const TensorMap data = needed_data(load_data(common.data, model), model, arguments.target);
-  ProgressBar bar;
-  TrainingOptions training = training_options(common, arguments, model, data);
-  training.on_notice = [&](const std::string& notice) { bar.print_line("intaglio: " + notice); };
-  TrainingSession trainer(model, training);
-  std::ignore = AtomicFile(common.output);  // a file that cannot be written is better refused before training
-
-  FitOptions options{.batch_size = arguments.batch_size,
-                     .epochs = arguments.epochs,
-                     .shuffle = !arguments.no_shuffle,
-                     .validation = needed_data(load_data(arguments.validation, model), model, arguments.target)};
-  if (!arguments.quiet) {
-    options.on_step = [&](const Progress& progress) { bar.show(progress); };
-    options.on_epoch = [&](const Metrics& metrics) {
-      bar.print_line(text("epoch {:.0f}/{}: {} ({:.1f} s)", metrics.at("epoch"), arguments.epochs,
-                          metrics_text(metrics), metrics.at("seconds")));
-    };
-  }
-  const std::vector<Metrics> history = trainer.fit(data, options);
-  trainer.save(common.output);
-
+void print_summary(const CommonArguments& common, const std::vector<Metrics>& history, const Names& classes) {
   if (!common.json) {
     std::cout << text("{}\nsaved {}\n", metrics_text(history.back()), escaped(common.output));
     return;
   }
   Json result = history.back();
   result["history"] = history;
+  if (!classes.empty()) result["classes"] = classes;
   result["output"] = common.output;
   print_json(result);
+}
+
+}  // namespace
+
+void train(const CommonArguments& common, const TrainArguments& arguments) {
+  FitOptions options = arguments.fit;
+  options.schedule = schedule_for(arguments);
+  const GuardingCheckpoint guard(common, arguments, options);
+  Names read = common.data;
+  for (const Names& more : {arguments.validation, arguments.fixed}) read.insert(read.end(), more.begin(), more.end());
+  check_outputs({common.output, arguments.save_adapter}, read);
+  read.push_back(common.model);  // which only the trained model may replace
+  check_outputs({options.checkpoint, options.log, options.plot, arguments.save_adapter}, read);
+  check_outputs({common.output, options.checkpoint, options.log, options.plot}, {});
+
+  Model model = model_for(common, arguments);
+  const LossRequest loss(arguments, model);
+  TrainingOptions training = step_options(common, arguments, {});
+  DataRequest request{common.data, common.table, common.images, loss.targets(), loss.feeds()};
+  options.fixed = load_data(arguments.fixed, model);
+  for (const auto& [name, array] : options.fixed) request.fixed.push_back(name);
+  LoadedData data = gather_data(request, model);
+  check_all_flags_apply(common, data);
+  rename_clashing_targets(data, model);
+  model = model.with_metadata(data.metadata);  // by which the validation is read too
+
+  if (!arguments.validation.empty()) {
+    request.arguments = arguments.validation;
+    request.images.augment.clear();
+    LoadedData validation = located([] { return "validation"; }, [&] { return gather_data(request, model); });
+    for (std::size_t i = 0; i < data.targets.size(); ++i) validation.rename(validation.targets[i], data.targets[i]);
+    options.validation = data_for_fit(std::move(validation), model, request.feeds);
+  }
+
+  training.loss = loss.with_targets(data.targets);
+  TrainingSession trainer(model, training);
+  if (!arguments.load_adapter.empty()) trainer.load_adapter(arguments.load_adapter);
+  ProgressBar bar;
+  if (!arguments.quiet) {
+    options.on_step = [&](const Progress& progress) { bar.show(progress); };
+    options.on_epoch = [&](const Metrics& metrics) {
+      print_line(text("epoch {:.0f}/{}: {} ({:.1f} s)", metrics.at("epoch"), options.epochs, metrics_text(metrics),
+                      metrics.at("seconds")));
+    };
+  }
+  const std::vector<Metrics> history =
+      fit_or_rescue(trainer, data_for_fit(data, model, request.feeds), options, common.output);
+  trainer.save(common.output);
+  if (!arguments.save_adapter.empty()) trainer.save_adapter(arguments.save_adapter);
+  guard.remove();
+  print_summary(common, history, data.classes);
 }
 
 }  // namespace intaglio::cli

@@ -67,7 +67,7 @@ Bytes decode_text(const Bytes& file, std::string encoding, const std::function<v
   return content.part(content.view.substr(content.view.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
 }
 
-Rows::Rows(Bytes text, char separator) : text_(std::move(text)), separator_(separator) {
+Sheet::Sheet(Bytes text, char separator) : text_(std::move(text)), separator_(separator) {
   std::string_view content = text_.view;
   if (content.starts_with("sep=") && content.find_first_of("\r\n") == 5) {
     if (separator_ == 0) separator_ = content[4];
@@ -77,7 +77,7 @@ Rows::Rows(Bytes text, char separator) : text_(std::move(text)), separator_(sepa
   if (!split(content, SIZE_MAX)) fail<FileError>("row {} has a quote that is not closed", starts_.size());
 }
 
-bool Rows::split(std::string_view text, std::size_t most_rows) {
+bool Sheet::split(std::string_view text, std::size_t most_rows) {
   cells_.clear();
   starts_ = {0};
   while (!text.empty() && size() < most_rows) {
@@ -92,7 +92,7 @@ bool Rows::split(std::string_view text, std::size_t most_rows) {
   return true;
 }
 
-bool Rows::take_cell(std::string_view& text) {
+bool Sheet::take_cell(std::string_view& text) {
   const auto end_from = [&](std::size_t at) {
     while (at < text.size() && text[at] != separator_ && text[at] != '\n' && text[at] != '\r') ++at;
     return at;
@@ -124,7 +124,7 @@ bool Rows::take_cell(std::string_view& text) {
   return true;
 }
 
-char Rows::likeliest_separator(std::string_view text) {
+char Sheet::likeliest_separator(std::string_view text) {
   constexpr std::size_t kSampleRows = 200;
   // A wrong separator leaves digits inside cells that are no numbers, or gives rows of differing widths.
   std::pair<std::size_t, std::size_t> best;

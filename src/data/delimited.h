@@ -15,12 +15,12 @@ using Cells = std::span<const std::string_view>;
 Bytes decode_text(const Bytes& file, std::string encoding, const std::function<void(const std::string&)>& notice);
 
 /// The rows that a spreadsheet would show, empty ones included. Cells have no quotes and no space round them.
-class Rows {
+class Sheet {
  public:
   /// With no `separator`, it is the one that Excel's line "sep=" names, or that brings out the most numbers.
-  Rows(Bytes text, char separator);
-  Rows(const Rows&) = delete;
-  Rows& operator=(const Rows&) = delete;
+  Sheet(Bytes text, char separator);
+  Sheet(const Sheet&) = delete;
+  Sheet& operator=(const Sheet&) = delete;
 
   std::size_t size() const { return starts_.size() - 1; }
   Cells operator[](std::size_t row) const { return {cells_.data() + starts_[row], cells_.data() + starts_[row + 1]}; }

@@ -98,8 +98,9 @@ void ImageDataset::write(const Tensor& pixels, bool flipped, float* out) const {
       if (input_.channels == 1) {
         *pixel = values_of_levels_[0][((299 * rgb[0]) + (587 * rgb[1]) + (114 * rgb[2]) + 500) / 1000];  // BT.601
       } else {
-        for (int channel = 0; channel < 3; ++channel)
+        for (int channel = 0; channel < 3; ++channel) {
           pixel[channel * channel_stride] = values_of_levels_[channel][rgb[channel]];
+        }
       }
     }
   }

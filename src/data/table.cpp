@@ -139,7 +139,7 @@ bool Table::ends_in_totals() const {
   return has_total;
 }
 
-Names Table::names(const Columns& columns) const {
+Names Table::names(const ColumnPlaces& columns) const {
   Names chosen;
   for (const std::size_t column : columns) chosen.push_back(names_[column]);
   return chosen;
@@ -237,7 +237,7 @@ void Table::read_column(std::size_t column, Tensor& array, std::int64_t position
   }
 }
 
-Tensor Table::read(const Columns& columns, DType dtype) const {
+Tensor Table::read(const ColumnPlaces& columns, DType dtype) const {
   const Shape shape{rows(), std::ssize(columns)};
   if (dtype == DType::String) {
     Names strings(element_count(shape));

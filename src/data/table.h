@@ -8,7 +8,7 @@
 
 namespace intaglio {
 
-using Columns = std::vector<std::size_t>;
+using ColumnPlaces = std::vector<std::size_t>;
 
 /// The columns of a CSV file. A cell is read, and checked, only when its column is asked for.
 class Table {
@@ -19,7 +19,7 @@ class Table {
   std::int64_t rows() const { return std::ssize(body_); }
   /// Without a header they are "1", "2" and so on. A column that the header leaves blank has none.
   const Names& names() const { return names_; }
-  Names names(const Columns& columns) const;
+  Names names(const ColumnPlaces& columns) const;
   bool has_header() const { return has_header_; }
 
   /// The column with this name, or failing that with this name in another letter case or punctuation.
@@ -29,7 +29,7 @@ class Table {
   bool is_whole(std::size_t column) const;
 
   /// The columns as an array [rows, columns].
-  Tensor read(const Columns& columns, DType dtype) const;
+  Tensor read(const ColumnPlaces& columns, DType dtype) const;
   /// The cells of a column, of which none may be empty.
   std::vector<std::string_view> words(std::size_t column) const;
   /// Where a cell is, in the spreadsheet's own numbering.
@@ -46,7 +46,7 @@ class Table {
   bool ends_in_totals() const;
 
   Notice notice_;
-  Rows rows_;
+  Sheet rows_;
   /// The rows that hold data.
   std::vector<std::size_t> body_;
   Names names_;

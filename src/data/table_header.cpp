@@ -15,7 +15,7 @@ constexpr std::size_t kRowsSearched = 200;
 
 /// The first rows that are not empty, and what the lower half of them says about the table.
 struct Survey {
-  explicit Survey(const Rows& rows) {
+  explicit Survey(const Sheet& rows) {
     for (std::size_t row = 0; row < rows.size() && filled.size() < kRowsSearched; ++row) {
       if (filled_cells(rows[row]) > 0) filled.push_back(row);
     }
@@ -60,7 +60,7 @@ bool counts_columns(Cells row) {
   return next >= 3;
 }
 
-std::optional<std::size_t> row_with_names(const Rows& rows, const Survey& survey, const Names& expected) {
+std::optional<std::size_t> row_with_names(const Sheet& rows, const Survey& survey, const Names& expected) {
   std::set<std::string> names;
   for (const std::string& name : expected) {
     if (!is_numeral(name) && !letters_of(name).empty()) names.insert(letters_of(name));
@@ -83,7 +83,7 @@ std::optional<std::size_t> row_with_names(const Rows& rows, const Survey& survey
 }
 
 /// The fullest row above the data. Of several, an empty row sets a title apart, and otherwise it is the first.
-std::optional<std::size_t> fullest_row(const Rows& rows, const Survey& survey, std::size_t first_data) {
+std::optional<std::size_t> fullest_row(const Sheet& rows, const Survey& survey, std::size_t first_data) {
   std::optional<std::size_t> found;
   std::size_t best = 0;
   for (const std::size_t row : survey.filled) {
@@ -97,9 +97,36 @@ std::optional<std::size_t> fullest_row(const Rows& rows, const Survey& survey, s
   return found;
 }
 
+/// A small Latin letter with an accent as macOS stores it, in two characters. Any other gives nothing.
+std::string with_accent_apart(char32_t letter) {
+  struct Accent {
+    std::string_view mark, bare;
+    std::u32string_view accented;
+  };
+  static constexpr Accent kAccents[] = {{"\u0300", "aeiou", U"àèìòù"},
+                                        {"\u0301", "aceilnorsuyz", U"áćéíĺńóŕśúýź"},
+                                        {"\u0302", "aceghijosuwy", U"âĉêĝĥîĵôŝûŵŷ"},
+                                        {"\u0303", "ainou", U"ãĩñõũ"},
+                                        {"\u0304", "aeiou", U"āēīōū"},
+                                        {"\u0306", "aegiou", U"ăĕğĭŏŭ"},
+                                        {"\u0307", "cegz", U"ċėġż"},
+                                        {"\u0308", "aeiouy", U"äëïöüÿ"},
+                                        {"\u030A", "au", U"åů"},
+                                        {"\u030B", "ou", U"őű"},
+                                        {"\u030C", "cdelnrstz", U"čďěľňřšťž"},
+                                        {"\u0327", "cgklnrst", U"çģķļņŗşţ"},
+                                        {"\u0328", "aeiu", U"ąęįų"}};
+  for (const auto& [mark, bare, accented] : kAccents) {
+    if (const std::size_t at = accented.find(letter); at != std::u32string_view::npos) {
+      return bare[at] + std::string(mark);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
-TableStart find_start(const Rows& rows, const Names& expected) {
+TableStart find_start(const Sheet& rows, const Names& expected) {
   const Survey survey(rows);
   const auto data =
       std::ranges::find_if(survey.filled, [&](std::size_t row) { return survey.looks_like_data(rows[row]); });
@@ -115,7 +142,15 @@ TableStart find_start(const Rows& rows, const Names& expected) {
 }
 
 std::string caseless(std::string_view text) {
-  return unicode::changed(text, [](char32_t letter) { return unicode::to_lower(unicode::folded(letter)); });
+  const std::string lower =
+      unicode::changed(text, [](char32_t letter) { return unicode::to_lower(unicode::folded(letter)); });
+  std::string result;
+  for (std::string_view rest = lower; !rest.empty();) {
+    const std::string_view before = rest;
+    const std::string apart = with_accent_apart(unicode::take_character(rest));
+    result += apart.empty() ? before.substr(0, before.size() - rest.size()) : apart;
+  }
+  return result;
 }
 
 std::string letters_of(std::string_view text) {

@@ -13,9 +13,9 @@ struct TableStart {
 };
 
 /// `expected` are names that the header may have.
-TableStart find_start(const Rows& rows, const Names& expected);
+TableStart find_start(const Sheet& rows, const Names& expected);
 
-/// The text with its letters in one case.
+/// The text with its letters in one case, and its Latin accents in one form.
 std::string caseless(std::string_view text);
 /// The same, and without spaces and punctuation, which exporters replace in the names of inputs.
 std::string letters_of(std::string_view text);

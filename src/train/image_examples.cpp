@@ -37,8 +37,9 @@ ValueInfo input_for_images(const Model& model, const ImageOptions& options) {
   std::erase_if(inputs, [&](const ValueInfo& input) {
     return contains(options.fed, input.name) || input.name == options.target;
   });
-  if (inputs.size() > 1)
+  if (inputs.size() > 1) {
     std::erase_if(inputs, [](const ValueInfo& input) { return input.shape && input.shape->size() != 4; });
+  }
   if (inputs.size() != 1) fail<InputError>("images need a model with one input for them, but it has {}", inputs.size());
   return inputs[0];
 }

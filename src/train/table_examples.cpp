@@ -43,8 +43,9 @@ std::string columns_in_words(const Names& names) {
   for (const std::string& name : std::span(names).first(std::min(names.size(), kMostShown))) {
     shown.push_back(quote(name));
   }
-  if (names.size() > kMostShown)
+  if (names.size() > kMostShown) {
     shown.push_back(text("and {} more, up to {}", names.size() - kMostShown, quote(names.back())));
+  }
   return names.size() == 1 ? "the column " + shown[0] : text("the {} columns {}", names.size(), joined(shown));
 }
 
@@ -55,18 +56,18 @@ class ColumnMapping {
 
   Examples read() {
     const Names recorded = options_.columns.empty() ? recorded_names(model_, kColumnsKey) : Names();
-    Columns target = named("--target", options_.target.value_or(Names()));
+    ColumnPlaces target = named("--target", options_.target.value_or(Names()));
     // With the features on record, a table for validation need not have what the first one had to spare.
     for (const std::size_t column : named("--ignore", options_.ignore, !recorded.empty())) used_.insert(column);
     const std::optional<ValueInfo> wide = feed_named_inputs();
     used_.insert(target.begin(), target.end());
-    Columns features =
+    ColumnPlaces features =
         !options_.columns.empty() ? named("--columns", options_.columns) : recorded_columns(wide ? recorded : Names());
     for (const std::size_t column : features) {
       if (contains(target, column)) fail<OptionError>("{} is both a feature and the target", quote(name_of(column)));
     }
     if (wide) used_.insert(features.begin(), features.end());
-    if (options_.target && target.empty()) target = {infer_target(wide && features.empty())};
+    if (options_.target && target.empty()) target = infer_target(wide && features.empty());
     if (wide) feed_features(*wide, features.empty() ? unused() : features);
     if (!target.empty()) feed_target(target);
     examples_.data = std::move(arrays_);
@@ -76,8 +77,8 @@ class ColumnMapping {
  private:
   const std::string& name_of(std::size_t column) const { return table_.names()[column]; }
 
-  Columns named(std::string_view option, const Names& names, bool may_be_absent = false) const {
-    Columns columns;
+  ColumnPlaces named(std::string_view option, const Names& names, bool may_be_absent = false) const {
+    ColumnPlaces columns;
     for (const std::string& name : names) {
       for (const std::string& part : table_.find(name) ? Names{name} : names_between_commas(name)) {
         const std::optional<std::size_t> column = table_.find(part);
@@ -90,8 +91,8 @@ class ColumnMapping {
   }
 
   /// A column with no name is an index, or a margin.
-  Columns unused() const {
-    Columns columns;
+  ColumnPlaces unused() const {
+    ColumnPlaces columns;
     for (std::size_t column = 0; column < table_.names().size(); ++column) {
       if (!used_.contains(column) && !name_of(column).empty()) columns.push_back(column);
     }
@@ -120,8 +121,8 @@ class ColumnMapping {
     return wide;
   }
 
-  Columns recorded_columns(const Names& recorded) const {
-    Columns columns;
+  ColumnPlaces recorded_columns(const Names& recorded) const {
+    ColumnPlaces columns;
     Names missing;
     for (const std::string& name : recorded) {
       const std::optional<std::size_t> column = table_.find(name);
@@ -135,16 +136,18 @@ class ColumnMapping {
     return columns;
   }
 
-  std::size_t infer_target(bool features_are_open) {
-    Columns candidates = unused();
+  /// A table that feeds no input is all target.
+  ColumnPlaces infer_target(bool features_are_open) {
+    ColumnPlaces candidates = unused();
     const std::string all = columns_in_words(table_.names());
     if (features_are_open) std::erase_if(candidates, [&](std::size_t column) { return table_.is_numeric(column); });
-    if (candidates.size() != 1) fail<OptionError>("say with --target which of {} is the target", all);
-    used_.insert(candidates[0]);
-    return candidates[0];
+    const bool is_all_target = !features_are_open && used_.empty() && !candidates.empty();
+    if (candidates.size() != 1 && !is_all_target) fail<OptionError>("say with --target which of {} is the target", all);
+    used_.insert(candidates.begin(), candidates.end());
+    return candidates;
   }
 
-  void feed(const ValueInfo& input, const Columns& columns) {
+  void feed(const ValueInfo& input, const ColumnPlaces& columns) {
     Shape shape = row_shape(input);
     const auto open = std::ranges::find(shape, -1);
     const bool is_open = open != shape.end();
@@ -160,7 +163,7 @@ class ColumnMapping {
     notice_(text("the input {} takes {}.", quote(input.name), columns_in_words(table_.names(columns))));
   }
 
-  void feed_features(const ValueInfo& input, const Columns& columns) {
+  void feed_features(const ValueInfo& input, const ColumnPlaces& columns) {
     feed(input, columns);
     Names names = table_.names(columns);
     std::ranges::transform(names, names.begin(), caseless);
@@ -168,7 +171,7 @@ class ColumnMapping {
     examples_.metadata[kColumnsKey] = are_names ? names_to_json(names) : "";
   }
 
-  void feed_target(const Columns& columns) {
+  void feed_target(const ColumnPlaces& columns) {
     examples_.target = options_.target->empty() ? name_of(columns[0]) : joined(*options_.target, ",");
     notice_(text("the target is {}.", columns_in_words(table_.names(columns))));
     if (arrays_.contains(examples_.target)) {

@@ -113,7 +113,7 @@ def test_a_table_with_no_names_to_go_by(load, title, header, marks):
 
 
 @pytest.mark.parametrize(
-    "cell", ["", " ", "n/a", "NaN", "inf", "#DIV/0!", "ca. 7", "1.2.3", "12,5", "7 kg", "5%", "1e39"]
+    "cell", ["", " ", "n/a", "NaN", "inf", "#DIV/0!", "ca. 7", "1.2.3", "12,5", "7 kg", "\uff17", "5%", "1e39"]
 )
 @pytest.mark.parametrize("row", [0, 1, 3])
 def test_a_wrong_cell_is_named_by_its_row_and_column(load, cell, row):
@@ -132,6 +132,7 @@ def test_a_wrong_cell_is_named_by_its_row_and_column(load, cell, row):
         (CLEAN.replace("-48.125", "-48,125"), {}, "row 4 has 6 cells"),
         (CLEAN.replace("-48.125,", ""), {}, "row 4, .* missing"),
         (CLEAN.replace("Lee", '"Lee'), {}, "row 4 has a quote"),
+        (f"```csv\n{CLEAN}```\n", {}, "row 7, .* missing"),
         (CLEAN, {"ignore": []}, "takes 3 columns, but there are the 4 columns.*--ignore"),
         (CLEAN, {"ignore": "price"}, 'row 2, column "name".*--ignore'),
         (CLEAN, {"ignore": "nome"}, 'no column "nome"'),
@@ -208,6 +209,12 @@ def test_letter_case_parts_classes_only_if_the_model_has_a_score_for_each(load):
     content = "a,t\n1,b\n2,B\n3,b\n4,a\n"
     assert load(content, model_of(1, 3), target="t").classes == ["B", "a", "b"]
     assert load(content, model_of(1, 2), target="t")["t"].tolist() == [1, 1, 1, 0]
+
+
+def test_an_accent_may_be_a_character_of_its_own(load):
+    content = "a,Cate\u0301gorie\n1,Z\u00fcrich\n2,Zu\u0308rich\n3,Zurich\n"
+    labels = load(content, model_of(1, 2), target="cat\u00e9gorie")["cat\u00e9gorie"]
+    assert labels[0] == labels[1] != labels[2]
 
 
 @pytest.mark.parametrize(
