@@ -48,7 +48,8 @@ $(PEERS)/installed: benchmarks/requirements.txt
 # PyTorch exports and records in its own environment, so the library is built for one Python only.
 test-models: build-tests $(PEERS)/installed
 	folder=$$($(PEERS)/bin/python tests/models/record.py) && \
-	  PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/python -m pytest tests/models --models="$$folder"
+	  $(PEERS)/bin/python tests/models/record_squashed.py "$$folder" && \
+	  PATH="$(CURDIR)/$(BUILD):$$PATH" PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/python -m pytest tests/models --models="$$folder"
 
 bench: $(PEERS)/installed
 	@scripts/require.sh build
