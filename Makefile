@@ -6,7 +6,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 WORKLOADS ?= mlp cnn resnet18 mobilenet_v2 minilm distilgpt2 lstm
 
-.PHONY: all demo build-tests test test-models bench format clean
+.PHONY: all demo build-tests test test-models test-neon bench format clean
 
 all:
 	@scripts/require.sh build
@@ -50,6 +50,10 @@ test-models: build-tests $(PEERS)/installed
 	folder=$$($(PEERS)/bin/python tests/models/record.py) && \
 	  $(PEERS)/bin/python tests/models/record_squashed.py "$$folder" && \
 	  PATH="$(CURDIR)/$(BUILD):$$PATH" PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/python -m pytest tests/models --models="$$folder"
+
+test-neon:
+	@scripts/require.sh build neon
+	$(MAKE) -f tests/cpp/neon.mk -j $(JOBS)
 
 bench: $(PEERS)/installed
 	@scripts/require.sh build

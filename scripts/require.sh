@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: require.sh GROUP...
-# Makes sure that the system has what each group (build, test, lint, data) needs. On Debian and Ubuntu it installs what
+# Makes sure that the system has what each group (build, test, lint, neon, data) needs. On Debian and Ubuntu it installs what
 # is missing, and says so. Elsewhere it names it.
 set -euo pipefail
 
@@ -42,6 +42,11 @@ for group in "$@"; do
     lint)
       need clang-format-19 has_command clang-format-19
       need clang-tidy-22 has_command clang-tidy-22
+      ;;
+    neon)
+      need g++-aarch64-linux-gnu has_command aarch64-linux-gnu-g++
+      need qemu-user has_command qemu-aarch64
+      need googletest test -d /usr/src/googletest
       ;;
     data)
       like dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
