@@ -3,35 +3,54 @@
 from intaglio import losses, optim, schedules
 from intaglio._builder import Builder, Value
 from intaglio._core import version as __version__
-from intaglio._data import *  # noqa: F403
-from intaglio._derivatives import *  # noqa: F403
-from intaglio._export import *  # noqa: F403
-from intaglio._fit import *  # noqa: F403
+from intaglio._data import Images, Table, class_names, load_array, load_arrays, load_images, load_table
+from intaglio._derivatives import grad, hvp, jacobian, jvp, vmap
+from intaglio._export import export_model
+from intaglio._fit import History, Progress
 from intaglio._model import Model, ValueInfo, load
 from intaglio._session import InferenceSession, Operator, Pattern, operators, patterns
 from intaglio._training import TrainingSession
-from intaglio._tuning import *  # noqa: F403
+from intaglio._tuning import LoRA, add_head, cut, replace_head
 from intaglio.errors import Error, FileError, InputError, ModelError, OptionError
 
 __all__ = [
     "Builder",
     "Error",
     "FileError",
+    "History",
+    "Images",
     "InferenceSession",
     "InputError",
+    "LoRA",
     "Model",
     "ModelError",
     "Operator",
     "OptionError",
     "Pattern",
+    "Progress",
+    "Table",
     "TrainingSession",
     "Value",
     "ValueInfo",
     "__version__",
+    "add_head",
+    "class_names",
+    "cut",
+    "export_model",
+    "grad",
+    "hvp",
+    "jacobian",
+    "jvp",
     "load",
+    "load_array",
+    "load_arrays",
+    "load_images",
+    "load_table",
     "losses",
     "operators",
     "optim",
     "patterns",
+    "replace_head",
     "schedules",
+    "vmap",
 ]
