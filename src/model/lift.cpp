@@ -24,11 +24,26 @@ void for_inner_weights(Model& model, const std::function<void(Graph&, Tensor&)>&
   }
 }
 
+/// Those of the main graph come first, and then those of its subgraphs.
+std::vector<Node*> linear_models(Model& model) {
+  std::vector<Graph*> graphs = subgraphs(model.graph.nodes);
+  graphs.insert(graphs.begin(), &model.graph);
+  std::vector<Node*> found;
+  for (Graph* graph : graphs) {
+    for (Node& node : graph->nodes) {
+      if (node.domain == "ai.onnx.ml" && node.op_type.starts_with("Linear") && !node.outputs.empty()) {
+        found.push_back(&node);
+      }
+    }
+  }
+  return found;
+}
+
 /// Calls `visit` with each attribute that holds a linear model's weights, and the name that they go by.
 void for_linear_weights(Model& model, const std::function<void(Node&, Attribute&, const std::string&)>& visit) {
   std::unordered_set<std::string> stems;
-  for (Node& node : model.graph.nodes) {
-    if (node.domain != "ai.onnx.ml" || !node.op_type.starts_with("Linear") || node.outputs.empty()) continue;
+  for (Node* linear : linear_models(model)) {
+    Node& node = *linear;
     const std::string stem = fresh_name(node.name.empty() ? node.outputs[0] : node.name, stems);
     for (const char* name : {"coefficients", "intercepts"}) {
       const auto found = std::ranges::find(node.attributes, name, &Attribute::name);
@@ -58,9 +73,8 @@ void lift_weights(Model& model) {
     initializers.push_back(encode(name, intaglio::Tensor({std::ssize(weights.floats)}, weights.floats)));
     node.inputs.push_back(name);
   });
-  for (Node& node : model.graph.nodes) {
-    if (node.domain != "ai.onnx.ml" || !node.op_type.starts_with("Linear")) continue;
-    std::erase_if(node.attributes,
+  for (Node* node : linear_models(model)) {
+    std::erase_if(node->attributes,
                   [](const Attribute& each) { return each.name == "coefficients" || each.name == "intercepts"; });
   }
 }

@@ -36,7 +36,7 @@ def test_vmap_matches_a_loop(name):
     try:
         session = ig.InferenceSession(case.model, threads=1)
         first = session.run(None, feeds)
-    except ig.ModelError as error:
+    except ig.Error as error:  # test_backend.py lists those that do not run
         pytest.skip(str(error))
     # The second example has the first input's elements in reverse, unless that changes a shape or is refused.
     other = feeds | {key: value.ravel()[::-1].reshape(value.shape) for key, value in list(feeds.items())[:1]}

@@ -3,6 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+from skl2onnx import to_onnx
+from skl2onnx.common.data_types import FloatTensorType
+from sklearn.linear_model import LogisticRegression
 
 import intaglio as ig
 from helpers import ENGINES, assert_close, classifier, normal, parse, run, run_in_onnxruntime, trainer_for
@@ -52,6 +55,14 @@ def test_a_batch_of_one_runs_at_any_size(options):
         feeds = {"x": images(rows)["x"]}
         assert_close(session.run(None, feeds)[0], run_in_onnxruntime(network(rows), feeds)[0])
     assert session.run(None, {"x": images(0)["x"]})[0].shape == (0, 3)
+
+
+def test_a_linear_model_with_labels_and_maps():
+    x = normal(30, 4)
+    fitted = LogisticRegression().fit(x, x[:, :3].argmax(1))
+    labels, maps = run(ig.vmap(to_onnx(fitted, initial_types=[("x", FloatTensorType([1, 4]))])), {"x": x})
+    assert_close(labels, fitted.predict(x))
+    assert_close([list(row.values()) for row in maps], fitted.predict_proba(x))
 
 
 def test_a_new_axis_shared_inputs_and_nesting():
