@@ -57,7 +57,7 @@ class StepExport {
   }
 
  private:
-  /// A weight keeps its name, and our own state loses its domain: ai.intaglio/optimizer/lr/ becomes optimizer/lr.
+  /// A weight keeps its name, and our own state loses its domain: ai.intaglio/setting/lr becomes setting/lr.
   const std::string& public_name(const std::string& own) {
     std::string& name = names_[own];
     if (!name.empty()) return name;

@@ -95,7 +95,7 @@ def test_the_inputs_are_the_feeds_and_the_state_as_it_was(tmp_path):
 def test_the_learning_rate_can_be_fed():
     trainer, feeds = trainer_for(classifier()), examples(5)
     exported = ExportedTrainer(trainer.export_step(None, feeds))
-    exported.step(feeds | {"optimizer/lr": np.array(0.7)})
+    exported.step(feeds | {"setting/lr_factor": np.array(7.0)})
     trainer.optimizer.lr = 0.7
     trainer.step(feeds)
     assert_close(exported.state["w1"], trainer.weights()["w1"])
