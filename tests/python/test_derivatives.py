@@ -152,9 +152,7 @@ def test_any_order_and_both_modes(body):
 )
 def test_a_loss_may_contain_a_derivative(transform, name):
     def energy(w):
-        graph = (
-            "(double[4,3] x) => (double energy) { h = MatMul(x, w)  t = Tanh(h)  energy = ReduceSum<keepdims=0>(t) }"
-        )
+        graph = "(double[4,3] x) => (double energy) { h = MatMul(x, w)  t = Tanh(h) energy = ReduceSum<keepdims=0>(t) }"
         return transform(parse(graph, w=w), "energy", "x")
 
     def force(w):

@@ -132,7 +132,8 @@ NOISE = {
     "branch": """zero = Constant<value = float {0}>()  top = ReduceMax<keepdims = 0>(x)  go = Equal(top, zero)
         y = If(go) <then_branch = t () => (float[9] a) { a = RandomUniformLike(x) },
                     else_branch = e () => (float[9] b) { b = Identity(x) }>""",
-    "cut": """where = NonZero(x)  count = Size(where)  n = Cast<to = 1>(count)  r = RandomUniformLike(x)  y = Add(r, n)""",
+    "cut": """where = NonZero(x)  count = Size(where)  n = Cast<to = 1>(count)
+        r = RandomUniformLike(x)  y = Add(r, n)""",
 }
 
 
