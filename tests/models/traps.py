@@ -44,10 +44,10 @@ def fresh():
         vocab_size=50, hidden_size=16, **sizes, max_position_embeddings=8, initializer_range=0.3
     )
     bert = transformers.BertModel(config, add_pooling_layer=False)
-    module = Forward(lambda m, x, *rest: m.head(m.bert(x, None, *rest)[0]), bert=bert, head=nn.Linear(16, 5))
+    module = Forward(lambda m, *inputs: m.head(m.bert(*inputs)[0]), bert=bert, head=nn.Linear(16, 5))
     # Unless they are inputs, the exporter folds the lookups of types and positions into constants.
     rest = {"token_type_ids": torch.randint(2, (3, 6)), "position_ids": torch.arange(6).repeat(3, 1)}
-    return Trap(module, {"input_ids": tokens()} | rest)
+    return Trap(module, {"input_ids": tokens(), "attention_mask": torch.ones(3, 6, dtype=torch.int64)} | rest)
 
 
 def clones():
