@@ -170,7 +170,8 @@ def test_a_loss_may_contain_a_derivative(transform, name):
 
 
 TOKENS = """(int64[n] tokens) => (int64[n] label) {
-    embedding = Gather(table, tokens)  logits = MatMul(embedding, w)  label = ArgMax<axis = 1, keepdims = 0>(logits) }"""
+    embedding = Gather(table, tokens)  logits = MatMul(embedding, w)
+    label = ArgMax<axis = 1, keepdims = 0>(logits) }"""
 
 
 @pytest.mark.parametrize("transform", [ig.grad, ig.jvp, ig.hvp, ig.jacobian])
