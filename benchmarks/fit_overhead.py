@@ -50,7 +50,7 @@ WORKLOADS: dict[str, tuple[list[int], list[int], list[int], int, int]] = {
 def prepared(name: str, folder: Path) -> tuple[Arrays, int]:
     shape, channels, widths, batch_size, steps = WORKLOADS[name]
     count = batch_size * steps
-    data = {"x": RNG.standard_normal([count, *shape], np.float32), "labels": RNG.integers(0, 10, count)}
+    data: dict[str, Any] = {"x": RNG.standard_normal([count, *shape], np.float32), "labels": RNG.integers(0, 10, count)}
     network(shape, channels, widths).save(folder / "model.onnx")
     np.savez(folder / "data.npz", **data)
     return data, batch_size

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,8 @@ def limits(job: Job, rounds: int) -> list[dict[str, Any]]:
 
     batch = dict(np.load(job.file("npz")))
     whole = arena(job)["arena_bytes"]
-    points, steps = [], []
+    points = []
+    steps: list[Step] = []
     for divisor in DIVISORS:
         trainer = trainer_for(job, memory_limit=int(whole / divisor))
         try:
@@ -107,7 +109,7 @@ def limits(job: Job, rounds: int) -> list[dict[str, Any]]:
         except ig.Error:
             break
         points.append({"divisor": divisor, "bytes": report["arena_bytes"], "pieces": report["pieces"]})
-        steps.append(lambda trainer=trainer: trainer.step(batch))
+        steps.append(partial(trainer.step, batch))
     return [point | {"seconds": seconds} for point, seconds in zip(points, fastest(steps, rounds), strict=True)]
 
 
@@ -120,7 +122,12 @@ def checkpoints(job: Job, rounds: int) -> list[dict[str, Any]]:
     import workloads
 
     build, built = workloads.build, []
-    workloads.build = lambda *arguments: built.append(build(*arguments)) or built[-1]
+
+    def remembering_build(name: str, gpu: bool, batch: int | None = None) -> workloads.Workload:
+        built.append(build(name, gpu, batch))
+        return built[-1]
+
+    workloads.build = remembering_build
     points, steps = [], []
     for share in (0, 0.5, 1):
         step = contestants.pytorch(job)
@@ -156,7 +163,7 @@ def planning(job: Job) -> dict[str, float]:
     for i, (first, second) in enumerate(weights):
         x = x + b.op("Tanh", x @ b.weight(f"a{i}", first)) @ b.weight(f"b{i}", second)
     b.output("y", x)
-    options = {"loss": "y", "optimizer": ig.optim.SGD(lr=0.01), "threads": job.threads}
+    options: dict[str, Any] = {"loss": "y", "optimizer": ig.optim.SGD(lr=0.01), "threads": job.threads}
     model, feeds = b.build(), {"x": np.ones((256, 16), np.float32)}
     free = ig.TrainingSession(model, **options).plan(feeds)
     seconds = {"no limit": free["compile_seconds"]}

@@ -26,6 +26,6 @@ $(UNITS): $(OUT)/%.o:
 
 $(KERNELS): $(OUT)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CROSS) -O3 -c $< -o $@
+	$(CROSS) -O3 -march=armv8-a+crypto -c $< -o $@
 
 -include $(UNITS:.o=.d) $(KERNELS:.o=.d)

@@ -41,7 +41,8 @@ LAYERS = {
         {"w": (normal(6, 2, 8) * 40 + 128).astype(np.uint8), "scales": np.full(12, 0.05, np.float32)},
     ),
     "QLinearMatMul": (
-        "n = QuantizeLinear(x, s, z)  o = QLinearMatMul(n, s, z, w, scale, zero, wide, z)  y = DequantizeLinear(o, wide, z)",
+        "n = QuantizeLinear(x, s, z)  o = QLinearMatMul(n, s, z, w, scale, zero, wide, z) "
+        "y = DequantizeLinear(o, wide, z)",
         STATIC | {"wide": np.float32(0.06)},
     ),
     "QGemm": (
