@@ -7,6 +7,7 @@
 #include "base/layout.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "session/fixed_batch.h"
 
 namespace intaglio {
 namespace {
@@ -253,29 +254,47 @@ std::int64_t Batcher::declared_size(const Batch& batch) const {
 
 Tensors Batcher::run(const Batch& batch, const Work& work) {
   for (const std::string& notice : batch.notices) trainer_.notice(notice);
+  const std::int64_t size = declared_size(batch);
+  const bool can_fill_up = batch.rows < size && trainer_.loss_inputs.can_drop_rows;
+  // A batch of 1 is mapped over the examples.
+  const bool is_too_large = size > (trainer_.options.vmap ? 1 : 0) && batch.rows > size;
+  if ((can_fill_up || is_too_large) && !needs_declared_size_) {
+    needs_declared_size_ = reshapes_to_batch_of(trainer_.engine.blueprint(), size);
+  }
   try {
-    if (!fills_up_ || batch.rows == declared_size(batch)) return work(batch.feeds, {batch.rows, batch.rows});
+    if (is_too_large && needs_declared_size_ == true) {
+      fail<ModelError>("the model has its batch size written into a Reshape, so it cannot take {} examples",
+                       batch.rows);
+    }
+    if (!can_fill_up || needs_declared_size_ != true) return work(batch.feeds, {batch.rows, batch.rows});
   } catch (ModelError& error) {
-    const std::int64_t size = declared_size(batch);
     if (size > 0 && batch.rows > size) {
       error.advise(text("Use batches of at most {}, or export the model with an open batch size.", size));
     }
     // Exporters write the batch size into Reshape and the like, even where nothing else depends on it.
-    if (batch.rows >= size || !trainer_.loss_inputs.can_drop_rows) throw;
-    fills_up_ = true;
-    trainer_.notice(
-        text("the model runs only on batches of {}, so smaller ones are filled up with repeated examples, which do not "
-             "count in the loss.",
-             size));
+    if (!can_fill_up) throw;
+  } catch (const InputError&) {
+    // One example is broadcast against a constant of that size, and only the loss finds too many rows.
+    if (!can_fill_up || batch.rows > 1) throw;
   }
-  Ints rows = range(std::max(batch.rows, declared_size(batch)));
+  Tensors results = run_filled_up(batch, size, work);
+  needs_declared_size_ = true;
+  trainer_.notice(
+      text("the model runs only on batches of {}, so smaller ones are filled up with repeated examples, which do not "
+           "count in the loss.",
+           size));
+  return results;
+}
+
+Tensors Batcher::run_filled_up(const Batch& batch, std::int64_t size, const Work& work) {
+  Ints rows = range(size);
   for (std::int64_t& row : rows) row %= batch.rows;
   TensorMap filled = batch.feeds;
   for (auto& [name, array] : filled) {
     const bool has_rows = !fixed_.contains(name) && !array.shape().empty() && array.shape()[0] == batch.rows;
     if (has_rows) array = take_rows(array, rows);
   }
-  return work(filled, {batch.rows, std::ssize(rows)});
+  return work(filled, {batch.rows, size});
 }
 
 }  // namespace intaglio

@@ -48,6 +48,7 @@ class Batcher {
   Tensor filler(const std::string& name, DType dtype, Batch& batch);
   void convert(const std::string& name, Tensor& array, Batch& batch);
   void reshape(const std::string& name, Tensor& array, Batch& batch);
+  Tensors run_filled_up(const Batch& batch, std::int64_t size, const Work& work);
   /// Whether this is the first time that `decision` is made for the name.
   bool is_new(char decision, const std::string& name) { return decisions_.emplace(decision, name).second; }
 
@@ -58,8 +59,8 @@ class Batcher {
   /// In the order that positions stand for.
   Names model_inputs_, loss_feeds_;
   std::set<std::pair<char, std::string>> decisions_;
-  /// Whether the model has turned out to work only at its declared batch size.
-  bool fills_up_ = false;
+  /// Whether the model works only at its declared batch size. It is unset until a batch of another comes.
+  std::optional<bool> needs_declared_size_;
 };
 
 }  // namespace intaglio

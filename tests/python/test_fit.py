@@ -109,9 +109,38 @@ def test_a_model_with_a_fixed_batch_size_trains_like_an_open_one(model, batch_si
     assert fixed.model().inputs == ig.load(model).inputs
 
 
+@pytest.mark.parametrize("count", [5, 6])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "r = Reshape(x, rows)  p = Softmax(r)  h = Reshape(p, columns)",
+        "s = Constant<value=int64[2] {4, -1}>()  r = Reshape(x, s)  p = Softmax(r)  h = Reshape(p, columns)",
+        "s = Constant<value_ints=[4, 8, -1]>()  r = Reshape(x, s)  h = ReduceMean<keepdims=0>(r, last)",
+        "z = ConstantOfShape(whole)  h = Add(x, z)",
+    ],
+)
+def test_a_short_batch_is_not_cut_up_by_a_size_that_is_baked_in(nodes, count):
+    constants = {"rows": [4, -1], "columns": [-1, 8], "last": [2], "whole": [4, 8], "w": normal(8, 3) * 5}
+    model = parse(f"(float[4,8] x) => (float[4,3] logits) {{ {nodes}  logits = MatMul(h, w) }}", **constants)
+    x, labels = normal(8, 8), np.arange(count) % 3
+    logits = np.concatenate([run_in_onnxruntime(model, {"x": half})[0] for half in np.split(x, 2)])
+    history = trainer_for(model, optimizer=ig.optim.SGD(lr=0)).fit({"x": x[:count], "labels": labels})
+    assert_close(history["loss"], [cross_entropy(logits[:count], labels).mean()])
+
+
+@pytest.mark.parametrize(("batches", "words"), [(3, "No weight has been trained"), (4, None), (5, "1 of the 4")])
+def test_a_run_that_ends_between_updates_says_so(batches, words, caplog):
+    trainer_for(classifier(), accumulate=4).fit(examples(batches), batch_size=1)
+    assert words in caplog.text if words else not caplog.text
+
+
 def test_a_batch_larger_than_the_model_allows_is_explained():
     with pytest.raises(ig.Error, match=r"Reshape(.|\n)*declares \[4, 2, 2\]"):
         trainer_for(linear(4, 4)).fit({"x": normal(16, 2, 2), "labels": np.zeros(16, int)}, batch_size=8)
+    nodes = "y = Mul(x, w)  r = Reshape(y, rows)  p = Softmax(r)  logits = Reshape(p, columns)"
+    model = parse(f"(float[2,4] x) => (float[2,4] logits) {{ {nodes} }}", w=normal(4), rows=[2, -1], columns=[-1, 4])
+    with pytest.raises(ig.Error, match="batches of at most 2"):
+        trainer_for(model).evaluate(examples(8), batch_size=4)
 
 
 def test_data_is_converted_and_reshaped_with_a_notice(caplog):
