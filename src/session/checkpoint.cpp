@@ -120,8 +120,9 @@ void check_weights_fit(Trainer& trainer, const TensorMap& saved, const Checkpoin
     }
   }
   for (const auto& [name, tensor] : initializers) {
-    if (!saved.contains(name) && (state.contains(name) || !record.checksums.contains(name)))
+    if (!saved.contains(name) && (state.contains(name) || !record.checksums.contains(name))) {
       misfit.missing.push_back(name);
+    }
   }
   for (const auto& [name, checksum] : record.checksums) {
     if (!initializers.contains(name)) {
@@ -131,6 +132,11 @@ void check_weights_fit(Trainer& trainer, const TensorMap& saved, const Checkpoin
     }
   }
   misfit.refuse_any();
+  if (const std::optional<LoRA>& lora = trainer.options.lora;
+      lora && record.lora_alpha && *record.lora_alpha != lora->alpha) {
+    fail<InputError>("the checkpoint's adapters have alpha={}, but this session's have alpha={}", *record.lora_alpha,
+                     lora->alpha);
+  }
 }
 
 void check_state_fits(const Trainer& trainer, const TensorMap& saved, const CheckpointRecord& record) {
@@ -215,6 +221,7 @@ void write_checkpoint(Trainer& trainer, const std::filesystem::path& path) {
                           .numbers = {optimizer.settings(), optimizer.groups()},
                           .lr_factor = optimizer.lr_factor(),
                           .run = fit_state_of(trainer).run};
+  if (trainer.options.lora) record.lora_alpha = trainer.options.lora->alpha;
   // A large frozen model, as under LoRA, is not written again and again.
   const TensorMap frozen = frozen_initializers(trainer);
   const bool are_small = bytes_in_all(frozen) <= bytes_in_all(file.tensors);

@@ -147,6 +147,7 @@ void put_record(Safetensors& file, const CheckpointRecord& record) {
   visit_session_fields(record, put);
   file.metadata["optimizer"] = record.optimizer;
   put.put_numbers("session", record.numbers);
+  if (record.lora_alpha) put("session/lora_alpha", *record.lora_alpha);
   for (const auto& [name, checksum] : record.checksums) put("frozen/" + name, checksum);
   if (record.run) put_run(file, *record.run);
 }
@@ -157,6 +158,7 @@ CheckpointRecord take_record(Safetensors& file) {
   visit_session_fields(record, get);
   record.optimizer = file.metadata["optimizer"];
   record.numbers = get.take_numbers("session");
+  if (file.tensors.contains(record_key("session/lora_alpha"))) get("session/lora_alpha", record.lora_alpha.emplace());
   for (const auto& [name, checksum] : get.take_all("frozen/")) record.checksums[name] = checksum.item<std::int64_t>();
   if (file.tensors.contains(record_key("fit/steps"))) record.run = take_run(file);
   return record;

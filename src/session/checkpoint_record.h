@@ -12,6 +12,8 @@ struct CheckpointRecord {
   std::string optimizer;
   OptimizerSnapshot numbers;
   double lr_factor = 1;
+  /// It scales the adapters, but no weight holds it.
+  std::optional<double> lora_alpha;
   /// Of the frozen initializers that the model itself must supply.
   std::map<std::string, std::int64_t> checksums;
   std::optional<Run> run;
