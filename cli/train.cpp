@@ -88,8 +88,10 @@ void print_summary(const CommonArguments& common, const std::vector<Metrics>& hi
     std::cout << text("{}\nsaved {}\n", metrics_text(history.back()), escaped(common.output));
     return;
   }
-  Json result = history.back();
-  result["history"] = history;
+  Json epochs = history;
+  for (Json& record : epochs) record["epoch"] = record["epoch"].get<std::int64_t>();
+  Json result = epochs.back();
+  result["history"] = epochs;
   if (!classes.empty()) result["classes"] = classes;
   result["output"] = common.output;
   print_json(result);

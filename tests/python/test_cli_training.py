@@ -128,6 +128,7 @@ def test_early_stopping_keeps_the_best_and_reports():
     history = json.loads(intaglio(f"{TRAIN} {flags}").stdout)["history"]
     best = min(history, key=lambda epoch: epoch["val_loss"])
     assert len(history) == best["epoch"] + 2 == len(Path("log.csv").read_text().splitlines()) - 1
+    assert isinstance(best["epoch"], int)
     trainer = ig.TrainingSession("out.onnx", loss=CROSS_ENTROPY, optimizer=optim.SGD())
     assert_close(trainer.evaluate(dict(np.load("wrong.npz")))["loss"], best["val_loss"])
     assert "<svg" in Path("loss.svg").read_text()
