@@ -87,7 +87,16 @@ void pack_arena(Plan& plan, std::optional<std::size_t> limit) {
   const std::size_t effort = !limit ? std::min(kMostEffort, bound / kBytesForEffort) : *limit < bound ? 0 : kMostEffort;
   const std::size_t rounds = std::min<std::size_t>(effort / (blocks.size() + 1), 60);
   const std::size_t goal = limit.value_or(bound + (bound / 50));
-  const Packing packing = best_fit(std::move(blocks), plan.steps.size(), goal, rounds);
+  Packing packing = best_fit(blocks, plan.steps.size(), goal, rounds);
+  // Where size is a poor guide, the time for which a block lives may be a better one, alone or times its size.
+  for (const bool by_size_too : {false, true}) {
+    if (limit || rounds < 2 || packing.bytes <= goal) break;
+    for (Block& block : blocks) {
+      block.priority = (block.life.last - block.life.first + 1) * static_cast<double>(by_size_too ? block.bytes : 1);
+    }
+    Packing other = best_fit(blocks, plan.steps.size(), goal, rounds);
+    if (other.bytes < packing.bytes) packing = std::move(other);
+  }
   plan.arena_bytes = packing.bytes;
   for (std::size_t index = 0; index < plan.buffers.size(); ++index) {
     if (plan.buffers[index].place == Place::Arena) plan.buffers[index].offset = packing.offsets[block_of[index]];

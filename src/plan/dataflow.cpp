@@ -92,7 +92,8 @@ Dataflow::Dataflow(const Plan& plan, const Backend& backend, const PlanOptions& 
                                          .outputs = arena_buffers(plan, step.outputs),
                                          .cost = cost_of(step),
                                          .expiry = can_repeat ? static_cast<int>(plan.steps.size()) : kNone,
-                                         .is_forced = has_hint(step, options.hints, true)});
+                                         .is_forced = has_hint(step, options.hints, true),
+                                         .is_light = !step.body && flops_of(step) == 0});
     for (const Access& input : step.inputs) task.expiry = std::min(task.expiry, changes[input.buffer]);
     for (const int input : task.inputs) items[input].readers.push_back(time);
     for (const int output : task.outputs) items[output] = {round_up(plan.buffers[output].bytes, kAlignment), time};

@@ -10,6 +10,12 @@
 namespace intaglio {
 namespace {
 
+Itinerary hinted_itinerary(const Dataflow& flow) {
+  std::optional<Itinerary> itinerary = itinerary_within(flow, SIZE_MAX);
+  expect(itinerary.has_value(), "recompute: the hints would repeat too much work");
+  return std::move(*itinerary);
+}
+
 /// One way to cut the graph, or to leave it whole.
 class Draft {
  public:
@@ -41,7 +47,7 @@ class Draft {
   /// `known`.
   std::optional<Plan> smallest(std::size_t known) const {
     if (flow_.least_bytes >= known) return std::nullopt;
-    Itinerary best = unlimited();
+    Itinerary best = hinted_itinerary(flow_);
     auto low = static_cast<double>(flow_.least_bytes) + 1;
     auto high = static_cast<double>(best.peak);
     for (double budget = low; budget * 1.03 < high; budget = std::sqrt(low * high)) {
@@ -52,12 +58,6 @@ class Draft {
       best = std::move(*itinerary);
     }
     return packed(best, best.peak + (best.peak / 25));
-  }
-
-  Itinerary unlimited() const {
-    std::optional<Itinerary> itinerary = itinerary_within(flow_, SIZE_MAX);
-    expect(itinerary.has_value(), "recompute: the hints would repeat too much work");
-    return std::move(*itinerary);
   }
 
   Plan packed(const Itinerary& itinerary, std::optional<std::size_t> limit) const {
@@ -135,16 +135,21 @@ std::optional<Plan> order_in_pieces(const Graph& whole, const Shares& shares, co
 
 }  // namespace
 
-Plan obey_hints(Plan ordered, const Backend& backend, const PlanOptions& options) {
-  Draft draft(std::move(ordered), backend, options);
-  return draft.hand_over(draft.packed(draft.unlimited(), std::nullopt));
+std::optional<Plan> with_repeats_of_choice(const Plan& ordered, const Backend& backend, const PlanOptions& options) {
+  const bool is_thrifty = is_worth_thrift(ordered);
+  if (!is_thrifty && (!options.hints || options.hints->empty())) return std::nullopt;
+  Dataflow flow(ordered, backend, options);
+  Itinerary itinerary = hinted_itinerary(flow);
+  if (is_thrifty) itinerary = with_thrift(std::move(flow), std::move(itinerary));
+  if (itinerary.steps.size() == ordered.steps.size()) return std::nullopt;
+  return with_repeats(ordered, itinerary);
 }
 
-Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const PlanOptions& options) {
+Plan fit_under(const Limit& limit, Plan ordered, const Backend& backend, const PlanOptions& options) {
   constexpr int kRounds = 4;
   constexpr std::size_t kSmallestPiece = 1024;
   std::deque<Draft> drafts;
-  Draft& whole = drafts.emplace_back(ordered_plan(std::move(graph), backend, options), backend, options);
+  Draft& whole = drafts.emplace_back(std::move(ordered), backend, options);
   if (std::optional<Plan> plan = whole.within(limit.bytes)) return whole.hand_over(std::move(*plan));
   // Repeats alone keep every bit, so they get every chance.
   std::optional<Plan> smallest = whole.smallest(limit.bytes + 1);
@@ -157,9 +162,9 @@ Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const Pl
     const Graph source = with_updates_apart(whole.plan().graph, piece_bytes);
     const Shares shares = choose_shares(source, piece_bytes);
     if (std::exchange(tried, shares) == shares) continue;
-    std::optional<Plan> ordered = order_in_pieces(source, shares, backend, options);
-    if (!ordered) continue;
-    Draft& draft = drafts.emplace_back(std::move(*ordered), backend, options);
+    std::optional<Plan> cut = order_in_pieces(source, shares, backend, options);
+    if (!cut) continue;
+    Draft& draft = drafts.emplace_back(std::move(*cut), backend, options);
     if (std::optional<Plan> plan = draft.within(limit.bytes)) return draft.hand_over(std::move(*plan));
   }
 

@@ -38,9 +38,10 @@ void Occupancy::archive() {
 }
 
 std::size_t Occupancy::take(std::size_t bytes, Lifetime life) {
-  constexpr std::size_t kMostRecent = 1024;
+  // Once the tree has to be searched anyway, a long list only adds to the time.
+  const std::size_t most_recent = tree_.empty() ? 1024 : 64;
   if (bytes == 0) return 0;
-  if (recent_.size() == kMostRecent) archive();
+  if (recent_.size() == most_recent) archive();
   std::vector<std::span<const Span>> obstacles;
   const auto gather = [&](const Period& period, bool is_within) {
     if (const Spans& spans = is_within ? period.sometime : period.throughout; !spans.empty()) {

@@ -60,11 +60,12 @@ void overwrite_dying_inputs(Plan& plan, const Backend& backend);
 /// With a limit it tries harder.
 void pack_arena(Plan& plan, std::optional<std::size_t> limit = std::nullopt);
 
-/// The last two passes, after adding the repeats that hints force.
-Plan obey_hints(Plan ordered, const Backend& backend, const PlanOptions& options);
+/// An ordered plan with the repeats that hints force and those that are next to free, if there are any. The graph stays
+/// with the original.
+std::optional<Plan> with_repeats_of_choice(const Plan& ordered, const Backend& backend, const PlanOptions& options);
 
-/// Plans a graph that has its copies, or refuses the limit.
-Plan fit_under(const Limit& limit, Graph graph, const Backend& backend, const PlanOptions& options);
+/// Finishes an ordered plan, or refuses the limit.
+Plan fit_under(const Limit& limit, Plan ordered, const Backend& backend, const PlanOptions& options);
 
 /// The first and the last step that touch a buffer. A buffer that no step writes is there from the start.
 struct Lifetime {

@@ -41,14 +41,20 @@ Plan make_plan(Graph graph, const Backend& backend, const PlanOptions& options) 
   add_copies(graph, backend);
   if (options.fuse) duplicate_cheap_work(graph);
   Plan plan = ordered_plan(std::move(graph), backend, options);
-  if (options.hints && !options.hints->empty()) {
-    plan = obey_hints(std::move(plan), backend, options);
-  } else {
-    if (options.in_place) overwrite_dying_inputs(plan, backend);
-    pack_arena(plan);
+  std::optional<Plan> repeating = with_repeats_of_choice(plan, backend, options);
+  // The last two passes change nothing but the buffers, so a limit can start again from these.
+  std::vector<Buffer> unplaced = plan.buffers;
+  Plan& unlimited = repeating ? *repeating : plan;
+  if (options.in_place) overwrite_dying_inputs(unlimited, backend);
+  pack_arena(unlimited);
+  const std::optional<Limit> limit = options.limit_for ? options.limit_for(unlimited) : std::nullopt;
+  if (limit && unlimited.arena_bytes > limit->bytes) {
+    plan.buffers = std::move(unplaced);
+    plan = fit_under(*limit, std::move(plan), backend, options);
+  } else if (repeating) {
+    repeating->graph = std::move(plan.graph);
+    plan = std::move(*repeating);
   }
-  const std::optional<Limit> limit = options.limit_for ? options.limit_for(plan) : std::nullopt;
-  if (limit && plan.arena_bytes > limit->bytes) plan = fit_under(*limit, std::move(plan.graph), backend, options);
   check_plan(plan, backend);
   return plan;
 }

@@ -21,6 +21,8 @@ struct Dataflow {
     /// The last step before which it can be repeated. After that, a weight that it reads has changed.
     int expiry = 0;
     bool is_forced = false;
+    /// Whether it does no more than pass over its operands.
+    bool is_light = false;
   };
   struct Item {
     std::size_t bytes = 0;
@@ -53,6 +55,11 @@ struct Itinerary {
 std::optional<Itinerary> itinerary_within(const Dataflow& flow, std::size_t budget);
 /// The same, but for a plan that is not very large it tries several ways.
 std::optional<Itinerary> cheapest_within(const Dataflow& flow, std::size_t budget);
+
+/// A quick test of whether `with_thrift` could find anything.
+bool is_worth_thrift(const Plan& plan);
+/// Adds repeats that are next to free to an itinerary with no budget, if they lower its peak by much.
+Itinerary with_thrift(Dataflow flow, Itinerary plain);
 
 /// The plan's steps in the itinerary's order, with new buffers for the repeats. The graph stays with the original.
 Plan with_repeats(const Plan& plan, const Itinerary& itinerary);

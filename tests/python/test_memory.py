@@ -123,6 +123,21 @@ def test_a_refusal_gives_a_limit_that_does():
         assert report["arena_bytes"] <= report["memory_limit"]
 
 
+def test_what_is_next_to_free_is_not_stored():
+    rows, width, layers = 512, 1536, 8
+    b = ig.Builder(opset=21)
+    x = b.input("x", "float32", [rows, width])
+    for i in range(layers):
+        x = b.op("Gelu", x @ b.weight(f"w{i}", normal(width, width, seed=i) / 30))
+    b.output("y", x)
+    model, feeds = b.build(), {"x": normal(rows, width), "t": normal(rows, width, seed=1)}
+    thrifty = trainer_for(model, feeds).plan(feeds)
+    plain = trainer_for(model, feeds, recompute={"*": False}).plan(feeds)
+    assert plain["recomputed"] == 0 < thrifty["recomputed"] < layers
+    assert thrifty["arena_bytes"] <= plain["arena_bytes"] - (layers - 3) * rows * width * 4
+    assert thrifty["flops"] == plain["flops"]
+
+
 def test_hints_force_and_forbid():
     model, feeds = residual_network()
     expected, free = trained(model, feeds)
