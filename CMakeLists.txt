@@ -38,21 +38,40 @@ target_compile_options(intaglio_settings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-free-nonheap-object -Wno-psabi>
   $<$<BOOL:${INTAGLIO_WERROR}>:-Werror>)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(intaglio STATIC ${sources})
+# Each folder is one unit, so that headers are read and templates are made once. That cuts a clean build to a third.
+# For quick rebuilds while editing, configure with -DCMAKE_UNITY_BUILD=OFF.
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(intaglio STATIC)
 add_library(intaglio::intaglio ALIAS intaglio)
 target_compile_features(intaglio PUBLIC cxx_std_20)
-target_include_directories(intaglio PUBLIC include PRIVATE src)
-target_link_libraries(intaglio PRIVATE intaglio_settings fmt_headers highway_headers json_headers protozero_headers stb_headers
-                                       ZLIB::ZLIB Threads::Threads)
+target_include_directories(intaglio PUBLIC include)
+target_link_libraries(intaglio PRIVATE ZLIB::ZLIB Threads::Threads)
 
-# The register tiles depend on full unrolling, so the kernels are optimised in every kind of build.
-file(GLOB kernels CONFIGURE_DEPENDS src/cpu/kernels/*.cpp)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${INTAGLIO_SANITIZE}>,-O1,-O3>)
+# The slowest come first.
+foreach(folder import/ops session train cpu ir import export plan transforms data model patterns base cpu/kernels)
+  string(MAKE_C_IDENTIFIER src_${folder} part)
+  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_library(${part} OBJECT ${sources})
+  target_include_directories(${part} PRIVATE include src)
+  target_link_libraries(${part} PRIVATE intaglio_settings fmt_headers highway_headers json_headers protozero_headers
+                                        stb_headers ZLIB::ZLIB)
+  target_sources(intaglio PRIVATE $<TARGET_OBJECTS:${part}>)
+endforeach()
 
-# Tables of operators run once, and compile twice as fast this way.
-file(GLOB operators CONFIGURE_DEPENDS src/import/ops/*.cpp)
-set_source_files_properties(${operators} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# Highway reads each file of kernels once for each target. Their register tiles depend on full unrolling, so they are
+# optimised in every kind of build.
+set_target_properties(src_cpu_kernels PROPERTIES UNITY_BUILD OFF)
+target_compile_options(src_cpu_kernels PRIVATE $<IF:$<BOOL:${INTAGLIO_SANITIZE}>,-O1,-O3>)
+
+# What runs once for a model compiles twice as fast this way.
+foreach(part src_import_ops src_train)
+  target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
 
 add_subdirectory(cli)
 if(INTAGLIO_PYTHON)
