@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,20 +25,31 @@ def output_of(command: list[str], folder: Path) -> str:
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 
 
-def fingerprint(entry: dict[str, str], build: Path, settings: str) -> str:
-    """Covers the command, and the content of all that the compiler read for the file."""
+@dataclass
+class Source:
+    """One file, which the build may have compiled as part of a larger unit."""
+
+    path: Path
+    flags: list[str]
+    headers_digest: bytes
+
+
+def sources_of(entry: dict[str, str], build: Path) -> list[Source]:
     words = shlex.split(entry["command"])
-    read = output_of(["ninja", "-t", "deps", words[words.index("-o") + 1]], build).splitlines()[1:]
-    digest = hashlib.sha256((settings + entry["command"].replace(str(ROOT), "")).encode())
-    for path in [entry["file"], *filter(None, map(str.strip, read))]:
-        digest.update((build / path).read_bytes())
-    return digest.hexdigest()
+    output = words.index("-o")
+    read = output_of(["ninja", "-t", "deps", words[output + 1]], build).splitlines()[1:]
+    paths = [(build / name).resolve() for name in filter(None, map(str.strip, read))]
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(b"" if path.suffix in {".cpp", ".cxx"} else path.read_bytes())
+    return [Source(path, words[1:output], digest.digest()) for path in dict.fromkeys(paths) if path.suffix == ".cpp"]
 
 
-def passes(entry: dict[str, str], build: Path, settings: str) -> bool:
-    mark = CACHE / fingerprint(entry, build, settings)
+def passes(source: Source, settings: str) -> bool:
+    command = f"{settings}{source.flags}".replace(str(ROOT), "")
+    mark = CACHE / hashlib.sha256(command.encode() + source.headers_digest + source.path.read_bytes()).hexdigest()
     if not mark.exists():
-        done = subprocess.run([*TIDY, "-p", build, entry["file"]], capture_output=True, text=True, check=False)
+        done = subprocess.run([*TIDY, source.path, "--", *source.flags], capture_output=True, text=True, check=False)
         if done.returncode:
             print(done.stdout or done.stderr, flush=True)
             return False
@@ -48,12 +60,17 @@ def passes(entry: dict[str, str], build: Path, settings: str) -> bool:
 def main(build: Path) -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     settings = f"{TIDY}{output_of([TIDY[0], '--version'], ROOT)}{(ROOT / '.clang-tidy').read_text()}"
-    ours = {str(ROOT / name) for name in output_of(["git", "ls-files", "-co", "--exclude-standard"], ROOT).splitlines()}
-    entries = [entry for entry in json.loads((build / "compile_commands.json").read_text()) if entry["file"] in ours]
+    ours = {
+        ROOT / name for name in output_of(["git", "ls-files", "-co", "--exclude-standard", "*.cpp"], ROOT).splitlines()
+    }
+    entries = json.loads((build / "compile_commands.json").read_text())
+    sources = {each.path: each for entry in entries for each in sources_of(entry, build) if each.path in ours}
+    for path in sorted(ours - sources.keys()):
+        print(f"{path} has not been built")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda entry: passes(entry, build, settings), entries))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
-    return 0 if results and all(results) else 1
+        clean = sum(pool.map(lambda source: passes(source, settings), sources.values()))
+    print(f"clang-tidy: {clean} of {len(ours)} files are clean")
+    return 0 if clean == len(ours) else 1
 
 
 if __name__ == "__main__":
