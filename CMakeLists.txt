@@ -38,7 +38,7 @@ target_compile_options(intaglio_settings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-free-nonheap-object -Wno-psabi>
   $<$<BOOL:${INTAGLIO_WERROR}>:-Werror>)
 
-# Each folder is one unit, so that headers are read and templates are made once. That cuts a clean build to a third.
+# Each folder is one unit, so that headers are read and templates are made once.
 # For quick rebuilds while editing, configure with -DCMAKE_UNITY_BUILD=OFF.
 option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
@@ -53,9 +53,6 @@ target_link_libraries(intaglio PRIVATE ZLIB::ZLIB Threads::Threads)
 foreach(folder import/ops session train cpu ir import export plan transforms data model patterns base cpu/kernels)
   string(MAKE_C_IDENTIFIER src_${folder} part)
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
-  if(NOT sources)
-    continue()
-  endif()
   add_library(${part} OBJECT ${sources})
   target_include_directories(${part} PRIVATE include src)
   target_link_libraries(${part} PRIVATE intaglio_settings fmt_headers highway_headers json_headers protozero_headers
@@ -68,8 +65,13 @@ endforeach()
 set_target_properties(src_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 target_compile_options(src_cpu_kernels PRIVATE $<IF:$<BOOL:${INTAGLIO_SANITIZE}>,-O1,-O3>)
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Highway marks its NEON functions so, and they inline only into others that are. None of those instructions is used.
+  target_compile_options(src_cpu_kernels PRIVATE -march=armv8-a+crypto)
+endif()
+
 # What runs once for a model compiles twice as fast this way.
-foreach(part src_import_ops src_train)
+foreach(part src_import_ops src_export src_train)
   target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 
