@@ -10,8 +10,9 @@
 namespace intaglio {
 namespace {
 
-/// Results this small count as free, so that scalars and checks never hold an update back.
-constexpr std::int64_t kNegligibleBytes = 4096;
+/// Results this small count as free, so that scalars, checks and the optimizer's table of numbers, which has a row for
+/// each weight, never hold an update back.
+std::int64_t negligible_bytes(const Plan& plan) { return 4096 + (64 * std::ssize(plan.updates)); }
 
 class Scheduler {
  public:
@@ -85,7 +86,7 @@ class Scheduler {
         if (const int updater = buffers_[input].updater; updater != kNone)
           latest = std::min(latest, places[updater].first);
       }
-      if (growth > kNegligibleBytes && latest != INT_MAX && !plan_.steps[step].is_check()) {
+      if (growth > negligible_bytes(plan_) && latest != INT_MAX && !plan_.steps[step].is_check()) {
         places[step].first = std::max(latest, places[step].first);
       }
     }
@@ -104,9 +105,9 @@ class Scheduler {
       }
       growth += arena_bytes(output.buffer);
     }
-    if (growth <= kNegligibleBytes) return Urgency::OnlyFrees;
+    if (growth <= negligible_bytes(plan_)) return Urgency::OnlyFrees;
     for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
-    return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;
+    return growth <= negligible_bytes(plan_) ? Urgency::Frees : Urgency::Grows;
   }
 
   /// A step is offered again whenever its urgency may have risen; it never falls.

@@ -138,6 +138,18 @@ def test_what_is_next_to_free_is_not_stored():
     assert thrifty["flops"] == plain["flops"]
 
 
+def test_each_of_many_weights_is_updated_as_soon_as_its_gradient_is_there():
+    b = ig.Builder(opset=21)
+    x = b.input("x", "float32", [1, 64])
+    for i in range(300):
+        x = b.op("Tanh", x @ b.weight(f"w{i}", normal(64, 64, seed=i) / 8))
+    b.output("y", x)
+    report = trainer_for(b.build(), {"x": normal(1, 64), "t": normal(1, 64)}).plan(
+        {"x": normal(1, 64), "t": normal(1, 64)}
+    )
+    assert report["arena_bytes"] < report["weight_bytes"] / 10
+
+
 def test_hints_force_and_forbid():
     model, feeds = residual_network()
     expected, free = trained(model, feeds)

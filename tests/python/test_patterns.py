@@ -26,6 +26,11 @@ SITES = {
     "TransposeInProducts": "a = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(a, x)",
     "RecogniseMaskedSoftmax": "a = Add(x, w)  b = Softmax(a)  c = IsNaN(b)  z = Sub(one, one)  y = Where(c, z, b)",
     "RecogniseGelu": "a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)",
+    "RecogniseSoftmax": "a = Exp(x)  b = ReduceSum(a, last)  y = Div(a, b)",
+    "RecogniseNormalization": """a = ReduceMean(x, last)  b = Sub(x, a)  c = Mul(b, b)  d = ReduceMean(c, last)
+        e = Add(d, half)  f = Sqrt(e)  g = Div(b, f)  h = Mul(g, w)  y = Add(h, w)""",
+    "RecogniseAttention": """a = Transpose<perm = [0, 1, 3, 2]>(x)  b = MatMul(x, a)  c = Div(b, three)  d = Add(c, w)
+        e = Softmax(d)  y = MatMul(e, x)""",
     "ScatterIntoSum": """s = Shape(x)  z = ConstantOfShape(s)  a = ScatterND<reduction = "add">(z, rows, x)
         y = Add(a, x)""",
     "FuseEpilogues": "a = MatMul(x, square)  b = Add(a, w)  y = Relu(b)",
@@ -67,7 +72,8 @@ def test_listing():
 
 
 def test_every_optional_rewrite_has_a_site():
-    assert {name for name, p in PATTERNS.items() if not p.mandatory} == {*SITES, "FuseElementwise", "InPlace"}
+    tested_below = {"FuseElementwise", "FuseUpdates", "InPlace"}
+    assert {name for name, p in PATTERNS.items() if not p.mandatory} == {*SITES, *tested_below}
 
 
 @pytest.mark.parametrize("name", SITES)
@@ -95,6 +101,23 @@ def test_levels():
 
 def test_the_divisor_gradient_is_lowered_at_every_level():
     assert "LowerDivGradient" in fired(ig.grad(model_with("y = Div(w, x)"), of="y", wrt="x"), "minimal")
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_an_update_that_makes_its_gradient_keeps_every_bit(tied):
+    head = "t = Transpose(table)  y = MatMul(e, t)" if tied else "y = MatMul(e, head)"
+    weights = {"table": normal(2100, 130) / 9} | ({} if tied else {"head": normal(130, 2100, seed=1) / 9})
+    model = parse(f"(int64[5] x) => (float[5,2100] y) {{ e = Gather(table, x)  {head} }}", **weights)
+    found = []
+    for fuses in (True, False):
+        loss, optimizer = ig.losses.CrossEntropy("y", "labels"), ig.optim.AdamW(lr=0.1)
+        trainer = ig.TrainingSession(model, loss=loss, optimizer=optimizer, patterns={"FuseUpdates": fuses})
+        for step in range(3):
+            trainer.step({"x": np.array([0, 7, 7, 2099, step]), "labels": np.arange(5)})
+        assert trainer.report()["patterns"].get("FuseUpdates", 0) == fuses * len(weights)
+        found.append(trainer.weights())
+    for name, initial in weights.items():
+        assert found[0][name].tobytes() == found[1][name].tobytes() != initial.tobytes()
 
 
 def test_fusion_makes_one_kernel_of_a_chain():
