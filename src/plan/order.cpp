@@ -10,9 +10,8 @@
 namespace intaglio {
 namespace {
 
-/// Results this small count as free, so that scalars, checks and the optimizer's table of numbers, which has a row for
-/// each weight, never hold an update back.
-std::int64_t negligible_bytes(const Plan& plan) { return 4096 + (64 * std::ssize(plan.updates)); }
+/// Results this small count as free, so that scalars and checks never hold an update back.
+constexpr std::int64_t kNegligibleBytes = 4096;
 
 class Scheduler {
  public:
@@ -33,6 +32,7 @@ class Scheduler {
       buffers_[value].state = state;
       buffers_[state].updater = buffers_[value].writer;
     }
+    find_preludes();
   }
 
   std::vector<int> order() {
@@ -61,7 +61,30 @@ class Scheduler {
     std::vector<int> reads;
     int inputs_missing = 0;
     bool done = false;
+    bool is_prelude = false;
   };
+
+  /// What several updates read and no feed goes into, such as the optimizer's table of numbers, is made at once,
+  /// however large it is. Otherwise every gradient would wait for it.
+  void find_preludes() {
+    std::vector<bool> is_fed(steps_.size());
+    std::vector<bool> updates(steps_.size());
+    for (const Plan::Update& update : plan_.updates) updates[buffers_[update.value].writer] = true;
+    for (std::size_t step = 0; step < steps_.size(); ++step) {
+      is_fed[step] = std::ranges::any_of(steps_[step].reads, [&](int input) {
+        const int writer = buffers_[input].writer;
+        return writer == kNone ? plan_.buffers[input].place == Place::Feed : is_fed[writer];
+      });
+    }
+    for (std::size_t step = steps_.size(); step-- > 0;) {
+      steps_[step].is_prelude =
+          !is_fed[step] && std::ranges::any_of(plan_.steps[step].outputs, [&](const Access& output) {
+            const std::vector<int>& readers = buffers_[output.buffer].readers;
+            return std::ranges::count_if(readers, [&](int reader) { return updates[reader]; }) > 1 ||
+                   std::ranges::any_of(readers, [&](int reader) { return steps_[reader].is_prelude; });
+          });
+    }
+  }
 
   std::int64_t arena_bytes(int index) const {
     const Buffer& buffer = plan_.buffers[index];
@@ -86,7 +109,7 @@ class Scheduler {
         if (const int updater = buffers_[input].updater; updater != kNone)
           latest = std::min(latest, places[updater].first);
       }
-      if (growth > negligible_bytes(plan_) && latest != INT_MAX && !plan_.steps[step].is_check()) {
+      if (growth > kNegligibleBytes && latest != INT_MAX && !plan_.steps[step].is_check()) {
         places[step].first = std::max(latest, places[step].first);
       }
     }
@@ -105,9 +128,9 @@ class Scheduler {
       }
       growth += arena_bytes(output.buffer);
     }
-    if (growth <= negligible_bytes(plan_)) return Urgency::OnlyFrees;
+    if (growth <= kNegligibleBytes || steps_[step].is_prelude) return Urgency::OnlyFrees;
     for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
-    return growth <= negligible_bytes(plan_) ? Urgency::Frees : Urgency::Grows;
+    return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;
   }
 
   /// A step is offered again whenever its urgency may have risen; it never falls.

@@ -144,9 +144,8 @@ def test_each_of_many_weights_is_updated_as_soon_as_its_gradient_is_there():
     for i in range(300):
         x = b.op("Tanh", x @ b.weight(f"w{i}", normal(64, 64, seed=i) / 8))
     b.output("y", x)
-    report = trainer_for(b.build(), {"x": normal(1, 64), "t": normal(1, 64)}).plan(
-        {"x": normal(1, 64), "t": normal(1, 64)}
-    )
+    feeds = {"x": normal(1, 64), "t": normal(1, 64)}
+    report = trainer_for(b.build(), feeds).plan(feeds)
     assert report["arena_bytes"] < report["weight_bytes"] / 10
 
 
