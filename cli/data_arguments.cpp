@@ -220,13 +220,15 @@ void check_all_flags_apply(const CommonArguments& common, const LoadedData& data
 void check_outputs(const std::vector<fs::path>& outputs, const Names& data_arguments) {
   std::error_code ignored;
   std::vector<fs::path> taken;
-  for (const std::string& argument : data_arguments)
+  for (const std::string& argument : data_arguments) {
     taken.push_back(fs::weakly_canonical(name_and_path(argument).second, ignored));
+  }
   for (const fs::path& output : outputs) {
     if (output.empty() || fs::is_other(output, ignored)) continue;
     const fs::path real = fs::weakly_canonical(fs::absolute(output), ignored);
-    if (contains(taken, real))
+    if (contains(taken, real)) {
       fail<OptionError>("{} is named twice, and would be overwritten", escaped(output.string()));
+    }
     taken.push_back(real);
     std::ignore = AtomicFile(output);
   }

@@ -110,8 +110,9 @@ FlagGroup reading_flags(CommonArguments& common) {
   TableOptions& table = common.table;
   ImageOptions& images = common.images;
   const auto size = [&](const std::string& sides) {
-    for (const std::string& side : split(sides, "x,"))
+    for (const std::string& side : split(sides, "x,")) {
       images.image_size.push_back(parse_integer("--image-size", side, 1));
+    }
   };
   return {"Tables and images",
           {repeated("--columns", "NAMES", append(table.columns), "The columns that are features, in order"),

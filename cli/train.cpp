@@ -46,8 +46,9 @@ class GuardingCheckpoint {
  public:
   GuardingCheckpoint(const CommonArguments& common, const TrainArguments& arguments, FitOptions& options) {
     std::error_code ignored;
-    if (arguments.no_checkpoint && !options.checkpoint.empty())
+    if (arguments.no_checkpoint && !options.checkpoint.empty()) {
       fail<OptionError>("--no-checkpoint excludes --checkpoint");
+    }
     if (arguments.no_checkpoint || !options.checkpoint.empty() || fs::is_other(common.output, ignored)) return;
     options.checkpoint = path_ = common.output + ".ckpt";
     options.keep_checkpoint = false;

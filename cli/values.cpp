@@ -41,8 +41,9 @@ std::int64_t parse_integer(std::string_view flag, std::string_view value, std::i
 
 std::uint64_t parse_seed(std::string_view flag, std::string_view value) {
   std::uint64_t seed = 0;
-  if (!reads_as(value, seed))
+  if (!reads_as(value, seed)) {
     fail<OptionError>("{} takes a whole number from 0 to 2^64 - 1, not {}", flag, quote(value));
+  }
   return seed;
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check that each folder of src/ includes only from itself and from the folders before it."""
+"""Check that each folder of src/ includes only from itself and the folders before it, and that no type has a twin."""
 
 import re
 import sys
@@ -14,7 +14,19 @@ def included_folders(path: Path) -> list[str]:
     return re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
 
 
+def twin_types() -> Iterator[str]:
+    """Two types of one name link without a word, and then run each other's code."""
+    homes: dict[tuple[str, ...], Path] = {}
+    for path in sorted(path for folder in ("include", "src", "cli") for path in (ROOT / folder).rglob("*.[hc]*")):
+        shared = re.sub(r"^namespace \{$.*?^\}  // namespace$", "", path.read_text(), flags=re.MULTILINE | re.DOTALL)
+        namespace = re.findall(r"^namespace (\S+) \{", shared, re.MULTILINE)[-1:]
+        for name in re.findall(r"^(?:struct|class|enum class) (\w+)(?: [^{;\n]*)? \{", shared, re.MULTILINE):
+            if (home := homes.setdefault((*namespace, name), path)) != path:
+                yield f"{path.relative_to(ROOT)}: {home.relative_to(ROOT)} has a type {name} too"
+
+
 def faults() -> Iterator[str]:
+    yield from twin_types()
     for path in sorted((ROOT / "include").rglob("*.h")):
         if set(included_folders(path)) - {"intaglio"}:
             yield f"{path.relative_to(ROOT)}: a public header includes a private one"

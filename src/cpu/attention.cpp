@@ -266,8 +266,9 @@ bool suits_attention_kernel(const Node& node) {
   const Shape& scores = node[4].shape();
   std::int64_t batches = 1;
   std::int64_t queries = 1;
-  for (std::size_t axis = 0; axis + 1 < scores.size(); ++axis)
+  for (std::size_t axis = 0; axis + 1 < scores.size(); ++axis) {
     (equations.is_batch(axis) ? batches : queries) *= scores[axis];
+  }
   const bool fits = node.is(op::Attention)
                         ? ends_in_its_width(equations.mixing.result, equations.mixing.a)
                         : ends_in_its_width(equations.scoring.a, equations.scoring.result) && batches >= kLeastBatches;

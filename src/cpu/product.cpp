@@ -254,8 +254,9 @@ class FloatProduct {
       const std::int64_t height = std::min(kBlockRows, rows_.end(task.rows) - row);
       const Offsets a_rows = shape.rows.offsets(kA, row, std::span(a_table).first(height));
       if (is_stored_) shape.rows.offsets(kC, row, std::span(c_table).first(height));
-      for (std::int64_t i = 0; i < height && !is_stored_; ++i)
+      for (std::int64_t i = 0; i < height && !is_stored_; ++i) {
         c_table[i] = (row - rows_.begin(task.rows) + i) * columns_.piece;
+      }
       if (packs_a_) kernels.pack(a, depth, a_rows, task.scratch, kBlockRows);
       for (std::int64_t j = 0; j < columns; j += kernels.panel_width) {
         const std::int64_t width = std::min(kernels.panel_width, columns - j);

@@ -70,8 +70,9 @@ class RowsKernel {
           row.in[i] = frame.at<float>(in_[i].first) + starts[i][r];
         }
       }
-      for (std::size_t i = 0; i < out_.size(); ++i)
+      for (std::size_t i = 0; i < out_.size(); ++i) {
         row.out[i] = frame.at<float>(out_[i].first) + starts[in_.size() + i][r];
+      }
       run_(row);
     }
   }

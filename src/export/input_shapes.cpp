@@ -37,8 +37,9 @@ InputShapes::InputShapes(const Blueprint& blueprint, const ExportOptions& option
     }
   }
   for (const auto& [name, shapes] : options.sequences) {
-    if (input("sequences", name).dtype != DType::Sequence)
+    if (input("sequences", name).dtype != DType::Sequence) {
       fail<OptionError>("sequences: {} is no sequence", quote(name));
+    }
   }
   for (const auto& [name, value] : options.constants) {
     const ValueInfo& declared = input("constants", name);
@@ -51,8 +52,9 @@ InputShapes::InputShapes(const Blueprint& blueprint, const ExportOptions& option
 }
 
 void InputShapes::give(const ValueInfo& input, const Shape& shape) {
-  if (is_container(input.dtype))
+  if (is_container(input.dtype)) {
     fail<OptionError>("{} is a sequence; give its shapes in `sequences`", quote(input.name));
+  }
   by_input_[input.name] = shape;
   const auto fits = [&](const Dimension& declared, std::int64_t size) {
     if (const auto* name = std::get_if<std::string>(&declared)) by_dimension_.try_emplace(*name, size);

@@ -109,8 +109,9 @@ std::vector<const Blueprint::Operation*> KeptNodes::needed() const {
 Names KeptNodes::wanted() const {
   std::set<int> tensors;
   for (const ValueInfo& output : blueprint_.outputs) tensors.insert(blueprint_.at(output.name));
-  for (const Blueprint::Operation* operation : needed())
+  for (const Blueprint::Operation* operation : needed()) {
     tensors.insert(operation->inputs.begin(), operation->inputs.end());
+  }
   Names names;
   for (const int tensor : tensors) {
     if (tensor == Blueprint::kAbsent || is_kept(tensor)) continue;
@@ -134,8 +135,9 @@ void KeptNodes::write(Exporter& exporter) const {
   const auto upgrade_all = [&](std::vector<proto::Node>& some) {
     for (proto::Node& node : some) {
       upgrade(node, proto::opset_version(model_, ""), exporter.scope.opset.version(), out);
-      if (!node.domain.empty())
+      if (!node.domain.empty()) {
         proto::import_domain(exporter.result, node.domain, proto::opset_version(model_, node.domain));
+      }
     }
   };
   upgrade_all(nodes);

@@ -212,8 +212,9 @@ Replacement recognise_batch_normalization(const Site& at) {
   Value centred;
   Value factor;
   Value bias;
-  if (!at.match({op::Add, {op::Mul, &centred, &factor}, &bias}) || !centred.is(op::Sub) || centred.rank() < 2)
+  if (!at.match({op::Add, {op::Mul, &centred, &factor}, &bias}) || !centred.is(op::Sub) || centred.rank() < 2) {
     return {};
+  }
   const auto per_channel = [&](Value x) {
     if (!x.is(op::Broadcast) || x.node()[0].size() != x.shape()[1] || x.node()[0].shape()[1] != x.shape()[1]) {
       return Value();

@@ -120,8 +120,9 @@ class Attempt {
   Value source(const Blueprint::NamedTensor& tensor) {
     if (options_.constants.contains(tensor.name)) return constant(options_.constants.at(tensor.name), *tensor.declared);
     if (tensor.initializer && !keeps_name(tensor)) return graph_.constant(*tensor.initializer);
-    if (tensor.initializer)
+    if (tensor.initializer) {
       return graph_.state(tensor.name, (exporter_.fixed[tensor.name] = *tensor.initializer).type());
+    }
     const Value value = fed(*tensor.declared);
     note_type(tensor.name, value);
     return value;

@@ -28,8 +28,9 @@ class StepExport {
     step = with_public_names(std::move(step));
     proto::Graph& result = exporter_.result.graph;
     for (const auto& [name, feed] : sources_.feeds) {
-      if (is_container(feed.dtype()))
+      if (is_container(feed.dtype())) {
         fail<InputError>("an exported step cannot be fed {} as {}", quote(name), feed.dtype());
+      }
       if (!exporter_.fixed.contains(name)) result.inputs.push_back(declared(name, feed.type()));
     }
     std::map<std::string, Value> next;

@@ -62,8 +62,9 @@ class Writer {
     std::unordered_set<std::string> given;
     for (std::size_t i = 0; i < names.size(); ++i) {
       const Written x = whole(graph_.outputs[i].value);
-      if (x.name != names[i] && given.insert(names[i]).second)
+      if (x.name != names[i] && given.insert(names[i]).second) {
         out_.emit_several("Identity", {x}, {{names[i], x.dtype}});
+      }
     }
   }
 
@@ -170,8 +171,9 @@ class Writer {
     body.nodes.push_back(proto::identity_node(goes_on.name, add(body.outputs, "goes_on", {DType::Bool, {}}).name));
     std::vector<Written> inputs = operands;
     for (std::size_t i = 0; i < loop.carried; ++i) inputs[i] = add(body.inputs, "carried", node[i].type());
-    if (loop.reverse)
+    if (loop.reverse) {
       index = Emitter(scope_, body).emit("Sub", {out_.emit("Sub", {operands.back(), number(1)}), index});
+    }
     Names results;
     for (const Graph::Output& output : loop.body.outputs) {
       results.push_back(add(body.outputs, "result", output.value.type()).name);

@@ -17,8 +17,9 @@ bool has_one_row(const ValueInfo& info) {
 
 void expect_among(std::string_view what, const Names& given, const Names& known) {
   for (const std::string& name : given) {
-    if (!contains(known, name))
+    if (!contains(known, name)) {
       fail<OptionError>("vmap: there is no {} {}. {}", what, quote(name), suggestion(name, known));
+    }
     if (std::ranges::count(given, name) > 1) fail<OptionError>("vmap: {} is named twice", quote(name));
   }
 }
@@ -51,8 +52,9 @@ bool is_shaped_like_shared(const proto::Graph& body, const std::string& name) {
     return [&tensor](const proto::Node& node) { return contains(node.outputs, tensor); };
   };
   const auto maker = std::ranges::find_if(body.nodes, makes(name));
-  if (maker == body.nodes.end())
+  if (maker == body.nodes.end()) {
     return std::ranges::find(body.inputs, name, &proto::ValueInfo::name) == body.inputs.end();
+  }
   const auto [first, last] = variables_of(*maker);
   const std::size_t at = first + (std::ranges::find(maker->outputs, name) - maker->outputs.begin());
   if (at >= last || (maker->op_type != "Gradient" && maker->op_type != "Hvp")) return false;

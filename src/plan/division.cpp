@@ -50,15 +50,17 @@ Divisions of_view(const Node& node) {
     for (const std::int64_t axis : node.attributes.ints("order")) found.push_back({{axis}, {std::ssize(found)}});
     return found;
   }
-  if (!node.is(op::Slice))
+  if (!node.is(op::Slice)) {
     return along_axes(node, [&](std::int64_t axis) { return node.is(op::Broadcast) || axis == 0; });
+  }
   Divisions found;
   for (const std::int64_t axis : range(node[0].rank())) {
     if (node.attributes.ints("steps")[axis] < 0) continue;
     const std::int64_t size = node.type().shape[axis];
     // A few rows are taken from each piece. Most of them would be the whole over again.
-    if (size == from[axis] || 2 * size <= from[axis])
+    if (size == from[axis] || 2 * size <= from[axis]) {
       found.push_back({{axis}, {size == from[axis] ? axis : Division::kJoined}});
+    }
   }
   return found;
 }
@@ -161,8 +163,9 @@ Divisions divisions_of(const Node& node) {
     }
     return found;
   }
-  if (is_any_of(node, {&op::MatMul, &op::Conv, &op::ConvInputGradient, &op::ConvFilterGradient}))
+  if (is_any_of(node, {&op::MatMul, &op::Conv, &op::ConvInputGradient, &op::ConvFilterGradient})) {
     return of_product(node);
+  }
   if (node.is(op::Fused)) return of_fused(node);
   if (is_any_of(node, {&op::Attention, &op::AttentionGradient})) return of_attention(node);
   if (node.is(op::Loop)) return of_loop(node);
@@ -171,8 +174,9 @@ Divisions divisions_of(const Node& node) {
   return along_axes(node, [&](std::int64_t axis) {
     if (is_any_of(node, {&op::MaxPool, &op::MaxPoolGradient, &op::OverlapAdd})) return axis == 0;
     if (is_any_of(node, {&op::MaskedSoftmax, &op::RmsNormalize, &op::RowNormGradient, &op::CrossEntropy,
-                         &op::CrossEntropyGradient}))
+                         &op::CrossEntropyGradient})) {
       return axis < std::ssize(shape) - 1;
+    }
     if (is_any_of(node, {&op::Softmax, &op::SoftmaxGradient, &op::Concat})) return axis != attributes.integer("axis");
     if (node.is(op::Normalize)) return !contains(attributes.ints("axes"), axis);
     if (node.is(op::Pad)) return shape[axis] == node[0].shape()[axis];

@@ -50,12 +50,15 @@ class Draft {
     Itinerary best = hinted_itinerary(flow_);
     auto low = static_cast<double>(flow_.least_bytes) + 1;
     auto high = static_cast<double>(best.peak);
-    for (double budget = low; budget * 1.03 < high; budget = std::sqrt(low * high)) {
+    double budget = low;
+    while (budget * 1.03 < high) {
       std::optional<Itinerary> itinerary = itinerary_within(flow_, static_cast<std::size_t>(budget));
       (itinerary && static_cast<double>(itinerary->peak) <= budget ? high : low) = budget;
-      if (!itinerary || itinerary->peak >= best.peak) continue;
-      high = std::min(high, static_cast<double>(itinerary->peak));
-      best = std::move(*itinerary);
+      if (itinerary && itinerary->peak < best.peak) {
+        high = std::min(high, static_cast<double>(itinerary->peak));
+        best = std::move(*itinerary);
+      }
+      budget = std::sqrt(low * high);
     }
     return packed(best, best.peak + (best.peak / 25));
   }
@@ -170,7 +173,7 @@ Plan fit_under(const Limit& limit, Plan ordered, const Backend& backend, const P
 
   std::size_t least = SIZE_MAX;
   for (Draft& draft : drafts) {
-    std::optional<Plan> plan = &draft == &whole && smallest ? std::move(smallest) : draft.smallest(least);
+    std::optional<Plan> plan = &draft == &whole && smallest ? std::exchange(smallest, {}) : draft.smallest(least);
     if (plan && plan->arena_bytes <= limit.bytes) return draft.hand_over(std::move(*plan));
     if (plan) least = std::min(least, plan->arena_bytes);
   }

@@ -106,8 +106,9 @@ class Scheduler {
       }
       for (const int input : steps_[step].reads) {
         growth -= 2 * arena_bytes(input);
-        if (const int updater = buffers_[input].updater; updater != kNone)
+        if (const int updater = buffers_[input].updater; updater != kNone) {
           latest = std::min(latest, places[updater].first);
+        }
       }
       if (growth > kNegligibleBytes && latest != INT_MAX && !plan_.steps[step].is_check()) {
         places[step].first = std::max(latest, places[step].first);

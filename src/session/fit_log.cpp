@@ -85,8 +85,9 @@ PlotAxis loss_axis(const std::vector<PlotSeries>& all) {
   double low = all.empty() ? 0 : all[0].points[0].second;
   double high = low;
   for (const PlotSeries& series : all) {
-    for (const auto& [step, loss] : series.points)
+    for (const auto& [step, loss] : series.points) {
       std::tie(low, high) = std::pair(std::min(low, loss), std::max(high, loss));
+    }
   }
   if (low > 0 && high > 30 * low) return {low / 1.15, high * 1.15, kPlotBottom, kPlotTop, true};
   const double margin = std::max({(high / 20) - (low / 20), std::abs(high) / 1000, 1e-30});

@@ -14,8 +14,9 @@ RecomputeHints recompute_hints(const Model& model, const Blueprint& blueprint,
   for (const proto::Node& node : model.content().graph.nodes) {
     for (const std::string& output : node.outputs) {
       const int tensor = blueprint.find(output);
-      if (tensor != Blueprint::kAbsent && !node.name.empty())
+      if (tensor != Blueprint::kAbsent && !node.name.empty()) {
         makers.emplace_back(node.name, blueprint.tensors()[tensor].maker);
+      }
     }
   }
   for (const Blueprint::NamedTensor& tensor : blueprint.tensors()) makers.emplace_back(tensor.name, tensor.maker);

@@ -33,8 +33,9 @@ void note_signal(int signal) {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
   const std::int64_t milliseconds = (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);
-  if (std::int64_t never = 0; deferral.milliseconds.compare_exchange_strong(never, milliseconds))
+  if (std::int64_t never = 0; deferral.milliseconds.compare_exchange_strong(never, milliseconds)) {
     deferral.signal = signal;
+  }
   // Launchers pass a signal on to a process that has had it already. And a loader's forked workers inherit this
   // handler.
   if (milliseconds - deferral.milliseconds < 1000 && getpid() == deferral.process) return;

@@ -56,8 +56,9 @@ Value Trace::source(const Blueprint::NamedTensor& tensor) {
   if (engine_.state.contains(tensor.name)) return cast(state(tensor.name), tensor.dtype);
   if (tensor.declared && feeds_.contains(tensor.name)) return feed(tensor.name, tensor.declared->item_dtype);
   if (tensor.initializer) return graph.constant(engine_.initializers.at(tensor.name));
-  if (const Value filled = tensor.declared ? engine_.decoder_inputs.fill(*this, *tensor.declared) : Value())
+  if (const Value filled = tensor.declared ? engine_.decoder_inputs.fill(*this, *tensor.declared) : Value()) {
     return filled;
+  }
   return tensor.declared && tensor.declared->is_optional ? nothing(graph) : feed(tensor.name);
 }
 

@@ -89,29 +89,30 @@ void check_head_options(proto::Model& model, const AddHeadOptions& options) {
 
 }  // namespace
 
-Model add_head(const Model& model, const AddHeadOptions& given) {
+Model add_head(const Model& model, const AddHeadOptions& options) {
   proto::Model content = model.content();
-  AddHeadOptions options = given;
-  if (options.on.empty() && !content.graph.outputs.empty()) options.on = content.graph.outputs[0].name;
-  if (options.pool == "cls") options.pool = "first";
-  check_head_options(content, options);
+  AddHeadOptions head = options;
+  if (head.on.empty() && !content.graph.outputs.empty()) head.on = content.graph.outputs[0].name;
+  if (head.pool == "cls") head.pool = "first";
+  check_head_options(content, head);
 
-  const ValueInfo features = describe_tensor(content, options.on);
+  const ValueInfo features = describe_tensor(content, head.on);
   Dimensions shape = features.shape.value_or(Dimensions());
   const std::int64_t rank = std::ssize(shape);
-  const std::int64_t axis = rank < 2 ? 0 : feature_axis(shape, options.axis);
+  const std::int64_t axis = rank < 2 ? 0 : feature_axis(shape, head.axis);
   if (rank < 2 || !std::holds_alternative<std::int64_t>(shape[axis]) || !is_float(features.dtype)) {
     fail<OptionError>("on: a head needs a batch of floats with a known number of features, but {} is {} {}",
-                      quote(options.on), features.dtype, features.shape ? proto::to_text(shape) : "of unknown shape");
+                      quote(head.on), features.dtype, features.shape ? proto::to_text(shape) : "of unknown shape");
   }
   const std::int64_t width = std::get<std::int64_t>(shape[axis]);
-  check_classes(options.num_classes, width);
+  check_classes(head.num_classes, width);
 
   Builder b(model);
   const std::int64_t opset = proto::opset_version(content, "");
-  Builder::Value x = b.value(options.on);
-  if (axis != rank - 1)
+  Builder::Value x = b.value(head.on);
+  if (axis != rank - 1) {
     x = b.op("Transpose", {x}, {{"perm", concatenated(range(axis), range(axis + 1, rank), {axis})}});
+  }
   shape.erase(shape.begin() + axis);
   if (rank > 2 && options.pool != "none") {
     Pooling pooling(b, features.dtype, opset);

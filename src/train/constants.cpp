@@ -203,8 +203,9 @@ class Recogniser {
         std::ranges::any_of(steps, [](const Reader& step) { return step.link->is({"Sub", "Div"}); }) ||
         (are_vectors && (layer.is({"Conv"}) || (steps.size() == 2 && steps[0].link->is({"Add"}))));
     if (!normalises) return;
-    for (const Reader& step : steps)
+    for (const Reader& step : steps) {
       found.emplace(constant_of(step).name, "it is the mean or the scale of a raw input");
+    }
   }
 
   std::unordered_set<const Wire*> reals_;

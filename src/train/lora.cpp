@@ -27,8 +27,9 @@ void check_lora(const LoRA& lora, const std::vector<Linear>& layers, const Prove
   if (lora.rank < 1 || lora.rank > kGreatestRank) {
     fail<OptionError>("lora: the rank must be from 1 to {}, not {}", kGreatestRank, lora.rank);
   }
-  if (!std::isfinite(lora.alpha) || lora.alpha <= 0)
+  if (!std::isfinite(lora.alpha) || lora.alpha <= 0) {
     fail<OptionError>("lora: alpha must be positive, not {}", lora.alpha);
+  }
   if (lora.targets.empty()) fail<OptionError>("lora: it needs the names of some layers, or \"*\" for all");
   for (const std::string& glob : lora.targets) {
     const auto matches = [&](const Linear& layer) { return provenance.matches(glob, layer.weight->name); };
@@ -63,8 +64,9 @@ class AdaptedLayer {
     if (opset < 7) nodes.back().attributes.push_back(proto::encode("broadcast", std::int64_t{1}));
     const std::string sum = add("Add", {base, add("MatMul", {thin, adapter.b})});
     const std::size_t y_scale = layer.last->is({"QGemm"}) ? 7 : 6;
-    if (layer.is_static() && !operand(y_scale).empty())
+    if (layer.is_static() && !operand(y_scale).empty()) {
       add("QuantizeLinear", {sum, operand(y_scale), operand(y_scale + 1)});
+    }
     nodes.back().outputs = {y_};
   }
 

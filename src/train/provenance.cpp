@@ -46,8 +46,9 @@ std::map<std::string, std::string> parameters_in(const proto::Graph& graph) {
   for (const std::string& line :
        split_at(entry_of(graph.metadata, "pkg.torch.export.ExportedProgram.graph_signature"), '\n')) {
     const std::size_t end = line.find(": PARAMETER ");
-    for (const std::string& name : end == std::string::npos ? Names() : quoted_in(line))
+    for (const std::string& name : end == std::string::npos ? Names() : quoted_in(line)) {
       parameters[name] = line.substr(0, end);
+    }
   }
   return parameters;
 }

@@ -90,8 +90,9 @@ Head find_head(const proto::Model& model, const Wiring& wiring, const std::strin
     fail<OptionError>("{} does not end in a MatMul, Gemm or Conv with a weight. Use cut and add_head.",
                       output.empty() ? "the model" : quote(output));
   }
-  if (heads.size() > 1)
+  if (heads.size() > 1) {
     fail<OptionError>("the model has several heads, so choose one with output=: {}", listed(outputs));
+  }
   return heads[0];
 }
 

@@ -75,7 +75,7 @@ void remove_unused(proto::Model& model) {
 }
 
 ValueInfo describe_tensor(const proto::Model& model, const std::string& name) {
-  const ValueInfo declared = proto::declaration(model.graph, name);
+  ValueInfo declared = proto::declaration(model.graph, name);
   if (declared.shape && (declared.shape->empty() || is_fixed(declared.shape->back()))) return declared;
   proto::Model draft = model;
   draft.graph.outputs = {proto::encode(ValueInfo{name})};

@@ -58,8 +58,9 @@ std::vector<Tie> found_ties(const Wiring& wiring) {
       return each.second.size() == element_count(projection->stored->dims) &&
              is_transpose(each.second, proto::decode(*projection->stored));
     });
-    if (table != tables.end())
+    if (table != tables.end()) {
       ties.push_back({table->first, projection->name, {table->second.dtype(), projection->stored->dims}, true});
+    }
   }
   return ties;
 }

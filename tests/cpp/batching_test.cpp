@@ -84,8 +84,9 @@ void check_against_loop(const Tensors& stacks, const Formula& formula, std::size
   const Example batched(stacks, [&](const Values& in) {
     Batching batch(in[0].graph(), kExamples);
     Values operands;
-    for (const Value stack : in)
+    for (const Value stack : in) {
       operands.push_back(varies(operands.size()) ? batch.example(stack) : example_at(stack, 0));
+    }
     Values results = formula(operands);
     for (const Node* node : ancestors(results)) {
       if (batch.varies(node->result())) covered.insert(node->op);

@@ -74,8 +74,9 @@ TEST(Math, NarrowFloatsRoundAsTheReferenceDoes) {
   // Every number of each type, every tie between two, and a float to either side of those.
   std::vector<float> values = special_values();
   for (std::uint32_t bits = 0x33000000; bits < 0x47900000; bits += 0x1000) {
-    for (const std::uint32_t near : {bits, (bits - 1) | 0x80000000U, bits + 1})
+    for (const std::uint32_t near : {bits, (bits - 1) | 0x80000000U, bits + 1}) {
       values.push_back(std::bit_cast<float>(near));
+    }
   }
   for (const DType dtype : {DType::Float16, DType::BFloat16}) {
     const Tensor wide({std::ssize(values)}, values);

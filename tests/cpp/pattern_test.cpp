@@ -163,8 +163,9 @@ TEST(Patterns, NearMissesAreNotRecognised) {
                   centred / sqrt(mean(square(centred), {1}) + 0.1), in[0] / sqrt(sum(square(in[0]), {2}) / 3 + 0.1),
                   matmul(softmax(matmul(in[0], in[1], "bqd,bkd->bqk"), 2), in[0], "bkq,bke->bqe")};
   });
-  for (const auto& [name, hits] : run_compiled(example).report.patterns)
+  for (const auto& [name, hits] : run_compiled(example).report.patterns) {
     EXPECT_FALSE(name.starts_with("Recognise")) << name;
+  }
 }
 
 TEST(Patterns, FoldingNeverEnlargesAWeight) {

@@ -27,7 +27,7 @@ def figures_of(example, *arguments):
 def test_minilm_learns_to_classify_text(tmp_path):
     figures = figures_of("classify_text.py", tmp_path)
     assert figures["loss after"] < figures["loss before"] / 2
-    assert figures["accuracy"] > 0.8
+    assert figures["accuracy"] > 0.9
     assert figures["loss in ONNX Runtime"] == pytest.approx(figures["loss after"], abs=2e-4)
 
 

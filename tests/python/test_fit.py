@@ -116,6 +116,9 @@ def test_a_model_with_a_fixed_batch_size_trains_like_an_open_one(model, batch_si
         "r = Reshape(x, rows)  p = Softmax(r)  h = Reshape(p, columns)",
         "s = Constant<value=int64[2] {4, -1}>()  r = Reshape(x, s)  p = Softmax(r)  h = Reshape(p, columns)",
         "s = Constant<value_ints=[4, 8, -1]>()  r = Reshape(x, s)  h = ReduceMean<keepdims=0>(r, last)",
+        """b = Constant<value_int=4>()  zero = Constant<value_ints=[0]>()  first = Unsqueeze(b, zero)
+        rest = Constant<value_ints=[-1]>()  s = Concat<axis=0>(first, rest)
+        r = Reshape(x, s)  p = Softmax(r)  h = Reshape(p, columns)""",
         "z = ConstantOfShape(whole)  h = Add(x, z)",
     ],
 )

@@ -137,8 +137,9 @@ HWY_INLINE Vector turned_sine(Vector x) {
   const Vector whole = hn::Sub(shifted, rounder);
   // pi / 2 in four parts. The first three have nine bits each, so their products with up to 2^15 are exact.
   Vector r = x;
-  for (const float part : {0x1.92p+0F, 0x1.fbp-12F, 0x1.51p-22F, 0x1.0b4612p-34F})
+  for (const float part : {0x1.92p+0F, 0x1.fbp-12F, 0x1.51p-22F, 0x1.0b4612p-34F}) {
     r = hn::NegMulAdd(whole, splat(part), r);
+  }
   const Vector z = hn::Mul(r, r);
   const Vector sine = hn::Mul(r, polynomial(z, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F));
   const Vector cosine = polynomial(z, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
