@@ -24,8 +24,9 @@ Ints written_sizes(const Blueprint& blueprint, int number, bool may_join = true)
   const Blueprint::Operation* maker = maker_of(number);
   if (maker && maker->op->name == "Concat" && may_join) {
     Ints sizes;
-    for (const int part : maker->inputs)
+    for (const int part : maker->inputs) {
       std::ranges::copy(written_sizes(blueprint, part, false), std::back_inserter(sizes));
+    }
     return sizes;
   }
   const std::optional<Tensor>& initializer = blueprint.tensors()[number].initializer;
