@@ -125,6 +125,9 @@ void Trainer::apply_gradients() {
 }
 
 Report Trainer::plan(const TensorMap& feeds) {
+  const auto ask_again = [](Embeddings* embeddings) { embeddings->asks_others = true; };
+  const std::unique_ptr<Embeddings, decltype(ask_again)> alone(&embeddings_, ask_again);
+  embeddings_.asks_others = false;
   return with_request(next_job(), {}, options.anchors,
                       [&](const Request& request) { return engine.plan(request, feeds, steps_done); });
 }

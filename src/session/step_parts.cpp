@@ -94,18 +94,19 @@ Outcome Trainer::trace_replica(Trace& trace, const Asked& asked) {
   Values sums = scores_of(pass, counts, totals);
 
   Outcome outcome{.anchors = pass.anchors, .wrt = pass.wrt};
+  Embeddings::Gradients sparse;
+  std::vector<Values> started;
   if (asked.scale) {
     const Value loss = synchronizes ? sums[0] + cast(after_norms * detach(chain.token), sums[0].dtype()) : sums[0];
-    outcome.gradients = gradient(loss, cast(asked.scale, loss.dtype()), pass.wrt);
-    if (synchronizes) chain.token = chain.token + outcome.gradients.back();
-    outcome.gradients.resize(asked.wrt.size());
-    for (Value& value : outcome.gradients) value = widen(value);
-  }
-  std::vector<Values> started;
-  for (const Bucket& bucket : asked.scale ? std::span(buckets_) : std::span<Bucket>()) {
-    Values parts;
-    for (const std::int64_t weight : bucket.weights) parts.push_back(outcome.gradients[weight]);
-    started.push_back(chain.start_reduce(parts, bucket.bounds, !team.divides_state()));
+    sparse = embeddings_.watch(trace, {loss}, pass.wrt);
+    for (const auto& [weight, each] : sparse) std::ranges::copy(each.rows, std::back_inserter(pass.wrt));
+    Values& gradients = outcome.gradients = gradient(loss, cast(asked.scale, loss.dtype()), pass.wrt);
+    for (Value& value : gradients) value = widen(value);
+    std::size_t next = asked.wrt.size();
+    if (synchronizes) chain.token = chain.token + gradients[next++];
+    for (auto& [weight, each] : sparse) std::ranges::generate(each.rows, [&] { return gradients[next++]; });
+    gradients.resize(asked.wrt.size());
+    started = start_sums(trace, gradients, sparse);
   }
 
   // Running statistics become their mean, so that the state stays the same in all processes.
@@ -121,14 +122,42 @@ Outcome Trainer::trace_replica(Trace& trace, const Asked& asked) {
   sums = chain.sum(sums);
   for (std::size_t i = 0; i < shared.size(); ++i) *shared[i] = sums[sums.size() - shared.size() + i];
   outcome.objective = whole_objective(pass, totals, sums);
+  if (asked.scale) finish_sums(trace, started, sparse, outcome.gradients);
+  return outcome;
+}
 
+/// Gives what is on its way for each bucket. The rows of embeddings come last, since the pass would wait for them.
+std::vector<Values> Trainer::start_sums(Trace& trace, const Values& gradients, Embeddings::Gradients& sparse) const {
+  std::vector<Values> started;
+  std::vector<collectives::SparseGradient*> tables;
+  for (const Bucket& bucket : buckets_) {
+    Values& parts = started.emplace_back();
+    if (const auto table = sparse.find(bucket.weights[0]); table != sparse.end()) {
+      tables.push_back(&table->second);
+      continue;
+    }
+    for (const std::int64_t weight : bucket.weights) parts.push_back(gradients[weight]);
+    parts = trace.chain->start_reduce(parts, bucket.bounds, !team.divides_state());
+  }
+  collectives::gather_rows(*trace.chain, team.count(), tables);
+  return started;
+}
+
+void Trainer::finish_sums(Trace& trace, const std::vector<Values>& started, const Embeddings::Gradients& sparse,
+                          Values& gradients) const {
   for (std::size_t i = 0; i < started.size(); ++i) {
-    for (std::size_t next = 0; const Value sum : chain.finish_reduce(started[i])) {
+    if (started[i].empty()) continue;
+    for (std::size_t next = 0; const Value sum : trace.chain->finish_reduce(started[i])) {
       const std::int64_t weight = buckets_[i].weights[next++];
-      outcome.gradients[weight] = holdings.share_of(choice.trainable[weight], sum);
+      gradients[weight] = holdings.share_of(choice.trainable[weight], sum);
     }
   }
-  return outcome;
+  for (const auto& [weight, gradient] : sparse) {
+    const std::string& name = choice.trainable[weight];
+    const Shape shape = holdings.type_of_share(name, gradient.table.type()).shape;
+    const std::int64_t begin = holdings.is_assigned(name) ? holdings.bounds(name)[team.index()] : 0;
+    gradients[weight] = reshape(gradient.elements(begin, begin + element_count(shape)), shape);
+  }
 }
 
 std::int64_t Trainer::rows_in(const TensorMap& feeds) const {

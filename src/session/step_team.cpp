@@ -76,8 +76,8 @@ std::string facts_of(const Trainer& trainer) {
   return joined(facts, "\n");
 }
 
-/// In the order in which the backward pass finishes them.
-std::vector<Ints> buckets_of(const Trainer& trainer) {
+/// In the order in which the backward pass finishes them. An embedding has one to itself.
+std::vector<Ints> buckets_of(const Trainer& trainer, const Embeddings& embeddings) {
   constexpr std::size_t kFullBytes = 8 << 20;
   constexpr std::size_t kMostWeights = 48;
   const Blueprint& blueprint = trainer.engine.blueprint();
@@ -108,12 +108,13 @@ std::vector<Ints> buckets_of(const Trainer& trainer) {
   std::vector<Ints> buckets;
   std::size_t bytes = kFullBytes;
   for (const std::int64_t weight : order) {
-    if (bytes >= kFullBytes || buckets.back().size() == kMostWeights) {
+    const bool is_table = embeddings.contains(weight);
+    if (is_table || bytes >= kFullBytes || buckets.back().size() == kMostWeights) {
       buckets.emplace_back();
       bytes = 0;
     }
     buckets.back().push_back(weight);
-    bytes += trainer.engine.state.at(weights[weight]).bytes();
+    bytes += is_table ? kFullBytes : trainer.engine.state.at(weights[weight]).bytes();
   }
   return buckets;
 }
@@ -161,7 +162,7 @@ void Trainer::fill_buckets() {
   if (!team.splits_batches()) return;
   const bool needs_wholes = team.mode() == Team::Mode::Sharded && options.optimizer.name() == "Muon";
   Ints loads(team.count());
-  for (Ints& weights : buckets_of(*this)) {
+  for (Ints& weights : buckets_of(*this, embeddings_)) {
     Bucket& bucket = buckets_.emplace_back(Bucket{std::move(weights)});
     const auto tensor = [&](std::int64_t weight) -> const Tensor& { return engine.state.at(choice.trainable[weight]); };
     std::int64_t total = 0;

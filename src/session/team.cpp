@@ -68,8 +68,16 @@ Reals Team::sum(std::string_view what, Reals numbers) const {
   return numbers;
 }
 
+Reals Team::greatest(std::string_view what, Reals numbers) const {
+  const Reals all = is_alone() ? Reals() : group_->gather(what, numbers);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    numbers[i % numbers.size()] = std::max(numbers[i % numbers.size()], all[i]);
+  }
+  return numbers;
+}
+
 int Team::greatest(std::string_view what, int number) const {
-  return group_ ? static_cast<int>(std::ranges::max(group_->gather(what, Reals{static_cast<double>(number)}))) : number;
+  return is_alone() ? number : static_cast<int>(greatest(what, Reals{static_cast<double>(number)})[0]);
 }
 
 std::optional<std::string> Team::first(std::string_view what, const std::optional<std::string>& own) const {

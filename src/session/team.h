@@ -38,6 +38,7 @@ class Team {
   std::int64_t meetings() const;
 
   Reals sum(std::string_view what, Reals numbers) const;
+  Reals greatest(std::string_view what, Reals numbers) const;
   int greatest(std::string_view what, int number) const;
   bool any(std::string_view what, bool holds) const { return greatest(what, holds ? 1 : 0) != 0; }
   /// The text of the first process that has one.

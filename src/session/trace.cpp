@@ -28,16 +28,17 @@ void Trace::map_examples(const std::string& loss) {
       "the model declares a batch of 1, so it is mapped over the examples of a batch. vmap=False turns that off.");
 }
 
+Tensors Trace::resolve(Cut cut) const {
+  if (check_cut) check_cut(cut);
+  if (chain) cut.live = {};  // the graph will be rewired, so no stage can leave values for it
+  return resolve_(cut);
+}
+
 Importer Trace::importer(Mode mode, std::set<std::string> with_gradient) {
-  const auto resolve = [this](Cut cut) {
-    if (check_cut) check_cut(cut);
-    if (chain) cut.live = {};  // the graph will be rewired, so no stage can leave values for it
-    return resolve_(cut);
-  };
   return {engine_.blueprint(),
           graph,
-          {[this](Graph&, const Blueprint::NamedTensor& tensor) { return source(tensor); }, resolve, mode,
-           std::move(with_gradient), batch_}};
+          {[this](Graph&, const Blueprint::NamedTensor& tensor) { return source(tensor); },
+           [this](const Cut& cut) { return resolve(cut); }, mode, std::move(with_gradient), batch_}};
 }
 
 void Trace::narrow(std::int64_t rows, std::int64_t begin, std::int64_t size) {

@@ -33,6 +33,8 @@ class Trace {
   void map_examples(const std::string& loss);
   /// Makes the importer read `value` in place of an initializer.
   void substitute(const std::string& name, Value value) { substitutes_[name] = value; }
+  /// The outcome of a cut.
+  Tensors resolve(Cut cut) const;
   Importer importer(Mode mode, std::set<std::string> with_gradient = {});
   /// A feed that the model itself may not know of, such as a loss's target.
   Value feed(const std::string& name, DType item_dtype = DType::Undefined);

@@ -4,6 +4,7 @@
 #include "collectives/staging.h"
 #include "intaglio/training.h"
 #include "session/accumulator.h"
+#include "session/embeddings.h"
 #include "session/engine.h"
 #include "train/criterion.h"
 #include "train/loss_scale.h"
@@ -171,6 +172,9 @@ class Trainer {
   void gather_weights(Trace& trace, std::vector<Graph::Output>& updates) const;
 
   Outcome trace_replica(Trace& trace, const Asked& asked);
+  std::vector<Values> start_sums(Trace& trace, const Values& gradients, Embeddings::Gradients& sparse) const;
+  void finish_sums(Trace& trace, const std::vector<Values>& started, const Embeddings::Gradients& sparse,
+                   Values& gradients) const;
   Outcome trace_pipeline(Trace& trace, const Asked& asked);
   std::int64_t rows_in(const TensorMap& feeds) const;
   std::int64_t micro_batches_for(const TensorMap& feeds, Rows rows);
@@ -178,6 +182,7 @@ class Trainer {
 
   std::optional<LossScale> automatic_scale_;
   std::optional<Updater> updater_;
+  Embeddings embeddings_{team, engine.blueprint(), choice.trainable};
   std::vector<Bucket> buckets_;
   std::optional<collectives::Staging> staging_;
   bool has_all_weights_ = false;

@@ -75,6 +75,34 @@ def language_model():
     return b.build()
 
 
+def recommender(dtype=np.float32, has_norm=False):
+    """Two large tables, of which one is read twice, and a small one."""
+    b = ig.Builder(opset=21)
+    rng = np.random.default_rng(0)
+    users, items, places = (
+        b.weight(name, rng.normal(size=shape).astype(dtype))
+        for name, shape in [("users", (4099, 64)), ("items", (4104, 64)), ("places", (9, 64))]
+    )
+    x = b.input("x", "int64", ["batch", "length"])
+    seen = b.op("Gather", items, x) * b.op("Gather", items, b.op("Neg", x))
+    h = seen + b.op("Gather", places, b.op("Mod", x, b.weight("nine", np.int64(9))))
+    user = b.op("Gather", users, b.input("user", "int64", ["batch", 1]))
+    h = b.op("Cast", h * user, to=1)
+    h = b.op("ReduceMean", h, b.weight("axis", np.array([1])), keepdims=0)
+    if has_norm:
+        mean, variance = (b.weight(name, np.ones(64, np.float32)) for name in ("mean", "var"))
+        h = b.op("BatchNormalization", h, weights_for(b, 1)("scale", 64), weights_for(b, 2)("bias", 64), mean, variance)
+    b.output("logits", h @ weights_for(b, 0)("head", 64, 5))
+    return b.build()
+
+
+def visits(step, length=5):
+    """Indices repeat within a part and across parts, and reach both ends of the tables."""
+    rng = np.random.default_rng(step)
+    some = [0, 1, 1025, 1026, 1366, 1367, 1368, 2049, 2050, 2052, 3074, 4098, -1, -4099]
+    return {"x": rng.choice(some, (12, length)), "user": rng.choice(some, (12, 1)), "labels": rng.integers(0, 5, 12)}
+
+
 def batch_of(step, rows=12, kind="rows"):
     rng = np.random.default_rng(step)
     if kind == "tokens":
@@ -224,6 +252,46 @@ def sums_and_means_keep_their_meaning(mode):
 def tied_weights_and_ignored_labels(mode):
     many, _ = follow(mode, feeds=lambda step: batch_of(step, kind="tokens"), model=language_model())
     np.testing.assert_array_equal(many.weights()["table"].T, many.weights()["head"])
+
+
+@check()
+def embeddings(mode):
+    """The long batches look up more rows than `items` has."""
+    options = {"model": recommender(), "anchors": ["items.grad", "users.grad"]}
+    follow(mode, feeds=visits, **options)
+    follow(
+        mode, steps=4, feeds=lambda step: visits(step, [3, 400, 4, 3][step]), cuts=[9, 10, 11][: COUNT - 1], **options
+    )
+    follow(mode, steps=4, feeds=visits, cuts=[0, 5, 5][: COUNT - 1], clip_norm=0.1, accumulate=2, **options)
+
+
+@check("replicated", "sharded")
+def embeddings_with_other_options(mode):
+    def sgd():
+        return ig.optim.SGD(lr=0.1, momentum=0.9)
+
+    same = {"steps": 3, "feeds": visits}
+    follow(mode, model=recommender(has_norm=True), training_mode=True, sync_batch_norm=True, optimizer=sgd, **same)
+    follow(mode, model=recommender(np.float16), optimizer=sgd, tolerance=2e-3, **same)
+    follow(mode, model=recommender(np.float64), optimizer=lambda: ig.optim.Lamb(lr=1e-2), **same)
+    follow(mode, model=recommender(), optimizer=lambda: ig.optim.Muon(lr=1e-3, eps=1e-6), **same)
+    follow(mode, model=recommender(), patterns=["default", "minimal"][RANK % 2], **same)
+    many, one = follow(mode, model=recommender(), device="reference", **same)
+    bad = visits(3)
+    bad["user"][-1] = 4099
+    raises(lambda: many.step(part(bad, mode)), "4099 is out of range", kind=ig.InputError)
+    assert_close(many.fit(visits(4), batch_size=5)[0], one.fit(visits(4), batch_size=5)[0])
+    assert_close(many.weights(), one.weights())
+
+
+@check("replicated")
+def an_embedding_sends_only_its_rows(mode):
+    """So its gradient is never stored. One process can plan alone."""
+    many = session(mode, model=recommender())
+    if RANK == 1:
+        assert many.plan(part(visits(0), mode))["arena_bytes"] < 4099 * 64
+    many.step(part(visits(0), mode))
+    assert many.report()["arena_bytes"] < 4099 * 64
 
 
 @check()
