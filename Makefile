@@ -13,7 +13,7 @@ PYTEST = $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist load
 SANITIZED = cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++-22 -DINTAGLIO_TESTS=ON -DINTAGLIO_CUDA=OFF
 
 .PHONY: all install demo build-tests test test-graphs test-packages recordings test-models test-cuda test-gpu \
-        test-sanitized test-threads fuzz test-neon bench format clean
+        test-sanitized test-threads fuzz test-neon test-slurm bench format clean
 
 all:
 	@scripts/require.sh build
@@ -99,6 +99,11 @@ fuzz: $(VENV)/onnx-pytorch
 	$(SANITIZED) -B build/sanitize -DINTAGLIO_SANITIZE=ON
 	cmake --build build/sanitize -j $(JOBS) --target fuzz
 	$(VENV)/bin/python tests/fuzz/run.py build/sanitize/tests/fuzz/fuzz --seconds $(FUZZ_SECONDS) --jobs $(JOBS) $(FUZZ_FLAGS)
+
+test-slurm: build-tests
+	@scripts/require.sh slurm
+	INTAGLIO_TEST_LAUNCHER="srun --mpi=pmix --overcommit" OMPI_MCA_btl=self,vader scripts/with-slurm.sh \
+	  $(PYTEST) tests/python/test_distributed.py
 
 test-neon:
 	@scripts/require.sh build neon

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: require.sh GROUP...
-# Makes sure that the system has what each group (build, test, sanitize, lint, neon, data) needs. On Debian and Ubuntu it
+# Makes sure that the system has what each group (build, test, sanitize, lint, neon, slurm, data) needs. On Debian and Ubuntu it
 # installs what is missing, and says so. Elsewhere it names it.
 set -euo pipefail
 
@@ -58,6 +58,12 @@ for group in "$@"; do
       need g++-aarch64-linux-gnu has_command aarch64-linux-gnu-g++
       need qemu-user has_command qemu-aarch64
       need googletest test -d /usr/src/googletest
+      ;;
+    slurm)
+      need slurmctld has_command slurmctld
+      need slurmd has_command slurmd
+      need slurm-client has_command srun
+      need munge has_command munged
       ;;
     data)
       like dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist

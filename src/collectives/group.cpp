@@ -71,13 +71,17 @@ std::string report_of_present_failure() {
       lines.second);
 }
 
+void tell(std::string_view message) { std::ignore = std::fputs(text("intaglio: {}.\n", message).c_str(), stderr); }
+
 [[noreturn]] void end_process(const std::string& reason) {
-  std::ignore = std::fputs(text("intaglio: {}, so process {} ends.\n", reason, process_index()).c_str(), stderr);
+  tell(text("{}, so process {} ends", reason, process_index()));
   std::_Exit(1);
 }
 
-/// Starting MPI waits for all processes, and mpirun takes no notice of one that has ended well before that.
+/// Starting MPI waits for all processes, and launchers take no notice of one that has ended well before that.
 MpiLink* start_mpi(OpenMpiLink* open, MpiHooks hooks) {
+  // A failure to start ends the process, and Open MPI's own advice is to rebuild it.
+  if (is_plain_srun() && process_index() == 0) tell("srun offers no PMIx. If MPI fails to start, use srun --mpi=pmix");
   std::future<void> watch;
   std::promise<void> starting;  // it goes first, which ends the watch
   watch = std::async(std::launch::async, [has_started = starting.get_future()] {

@@ -50,6 +50,26 @@ Launch launch() {
   return {};
 }
 
+/// What has started this process on its host, be it through a shell or another wrapper.
+struct Daemon {
+  std::string pid;
+  /// How many it has started, or 0 if that is unknown.
+  int children = 0;
+};
+
+Daemon nearest_daemon() {
+  for (std::string pid = std::to_string(getppid()); !pid.empty(); pid = status_of("/proc/" + pid, "PPid:")) {
+    const std::string name = status_of("/proc/" + pid, "Name:");
+    const auto is_named = [&](std::string_view start) { return name.starts_with(start); };
+    if (is_named("slurmstepd")) return {pid, static_cast<int>(std::ranges::count(setting("SLURM_GTIDS"), ',')) + 1};
+    if (is_named("hydra_pmi_proxy")) return {pid, number_set_in("MPI_LOCALNRANKS")};
+    if (std::ranges::any_of(std::array{"mpirun", "mpiexec", "orte", "prte"}, is_named)) {
+      return {pid, number_set_in("OMPI_COMM_WORLD_LOCAL_SIZE")};
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 int process_index() { return launch().index; }
@@ -68,20 +88,22 @@ collectives::Seat collectives::Seat::own() {
   return seat;
 }
 
+bool collectives::is_plain_srun() {
+  return setting("OMPI_COMM_WORLD_RANK").empty() && setting("PMI_RANK").empty() && setting("PMIX_RANK").empty();
+}
+
 bool collectives::has_lost_a_sibling() {
-  const std::string parent = std::to_string(getppid());
-  const std::string launcher = status_of("/proc/" + parent, "Name:");
-  const auto is_launcher = [&](std::string_view name) { return launcher.starts_with(name); };
-  if (std::ranges::none_of(std::array{"mpirun", "mpiexec", "orte", "prte"}, is_launcher)) return false;
+  const Daemon daemon = nearest_daemon();
+  if (daemon.children == 0) return false;
   int siblings = 0;
   std::error_code error;
   for (std::filesystem::directory_iterator next("/proc", error), end; !error && next != end; next.increment(error)) {
     if (next->path().filename().string().find("self") == std::string::npos &&
-        status_of(next->path(), "PPid:") == parent) {
+        status_of(next->path(), "PPid:") == daemon.pid) {
       ++siblings;
     }
   }
-  return !error && siblings < number_set_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+  return !error && siblings < daemon.children;
 }
 
 bool collectives::undo_default_binding() {
@@ -90,9 +112,11 @@ bool collectives::undo_default_binding() {
   const std::array choices{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
                            "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile"};
   if (!is_set("OMPI_MCA_orte_bound_at_launch") || std::ranges::any_of(choices, is_set)) return false;
+  const Daemon daemon = nearest_daemon();
+  const pid_t launcher = daemon.pid.empty() ? getppid() : std::stoi(daemon.pid);
   cpu_set_t own;
   cpu_set_t launchers;
-  if (sched_getaffinity(0, sizeof own, &own) != 0 || sched_getaffinity(getppid(), sizeof launchers, &launchers) != 0) {
+  if (sched_getaffinity(0, sizeof own, &own) != 0 || sched_getaffinity(launcher, sizeof launchers, &launchers) != 0) {
     return false;
   }
   const int share = CPU_COUNT(&launchers) / std::max(number_set_in("OMPI_COMM_WORLD_LOCAL_SIZE"), 1);

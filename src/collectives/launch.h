@@ -20,7 +20,10 @@ struct Seat {
 /// binding if it leaves this process less than its share, and says whether it has.
 bool undo_default_binding();
 
-/// Whether fewer processes are left on this host than mpirun has started. It says no where it cannot tell.
+/// Whether this is one of srun's processes, with no interface by which MPI is sure to find the others.
+bool is_plain_srun();
+
+/// Whether fewer processes are left on this host than the launcher has started. It says no where it cannot tell.
 bool has_lost_a_sibling();
 
 }  // namespace intaglio::collectives

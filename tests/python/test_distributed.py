@@ -1,4 +1,7 @@
-"""Real mpirun jobs, on this host alone. The checks that share a job are in distributed_checks.py."""
+"""Real jobs, on this host alone. The checks that share a job are in distributed_checks.py.
+
+INTAGLIO_TEST_LAUNCHER may name another command than Open MPI's mpirun, as `make test-slurm` does.
+"""
 
 import functools
 import json
@@ -19,6 +22,7 @@ from distributed_checks import CHECKS, assert_close, batch_of, mlp, session
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
 MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "--mca", "mpi_yield_when_idle", "1"]
+LAUNCHER = os.environ.get("INTAGLIO_TEST_LAUNCHER", "").split() or MPIRUN
 HERE = Path(__file__).parent
 TRAIN = ["intaglio", "train", "model.onnx", "--data", "data.npz", "--loss", "cross-entropy", "--prediction", "logits"]
 TRAIN += ["--batch-size", "10", "--eps", "1e-6", "--threads", "1", "--json"]
@@ -26,8 +30,8 @@ needs_mpi = pytest.mark.skipif(not shutil.which("mpirun") and "CI" not in os.env
 
 
 def launch(count, *command, cwd=None, seconds=30):
-    """`timeout` passes its signal on to mpirun, which then ends the processes."""
-    launcher = [*MPIRUN, "-n", str(count)] if count else []
+    """`timeout` passes its signal on to the launcher, which then ends the processes."""
+    launcher = [*LAUNCHER, "-n", str(count)] if count else []
     line = ["timeout", str(seconds), *launcher, *map(str, command)]
     done = subprocess.run(line, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     assert done.returncode != 124, f"it hung:\n{done.stderr}"
@@ -112,11 +116,24 @@ def test_the_command_prints_and_saves_once_and_resumes_on_any_count(folder):
 
 
 @needs_mpi
-def test_a_build_without_mpi_says_so(folder):
+def test_a_build_without_mpi_says_so(folder, monkeypatch):
+    monkeypatch.delenv("INTAGLIO_MODULE_PATH", raising=False)
     alone = shutil.copy(shutil.which("intaglio"), folder)
     done = launch(2, alone, *TRAIN[1:], "-o", "trained.onnx", cwd=folder)
     assert done.returncode != 0
     assert "needs a build of intaglio that has found MPI" in done.stderr
+
+
+@needs_mpi
+@pytest.mark.skipif(LAUNCHER is not MPIRUN, reason="it needs a build for Open MPI")
+def test_another_kind_of_mpi_in_the_process_is_named(tmp_path):
+    other = tmp_path / "libother.so"
+    source = "int PMPI_Initialized(void) { return 0; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", other], input=source, text=True, check=True)
+    code = f"import ctypes\nctypes.CDLL('{other}', ctypes.RTLD_GLOBAL)\nsession('sharded')"
+    done = script(2, code)
+    assert done.returncode != 0
+    assert re.search(r"OptionError: this process has loaded .*libother\.so, but intaglio was built for", done.stderr)
 
 
 @needs_mpi
@@ -133,11 +150,11 @@ def test_a_bad_label_ends_the_command_with_one_message(folder):
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_process_ends_the_job_and_the_checkpoint_resumes(folder, sent):
     flags = ["--checkpoint", "run.ckpt", "--checkpoint-every", "2", "--quiet", "-o", "many.onnx"]
-    noting = ["sh", "-c", 'echo $$ > "pid$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh"]
+    noting = ["sh", "-c", 'echo $$ > "pid${PMIX_RANK:-$PMI_RANK}"; exec "$@"', "sh"]
     line = [
         "timeout",
         "60",
-        *MPIRUN,
+        *LAUNCHER,
         "-n",
         "3",
         *noting,
@@ -148,12 +165,13 @@ def test_a_killed_process_ends_the_job_and_the_checkpoint_resumes(folder, sent):
         "--epochs",
         "99999",
     ]
-    with subprocess.Popen(line, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(line, cwd=folder, text=True, **streams) as job:
         while not (folder / "run.ckpt").exists():
             assert job.poll() is None
             time.sleep(0.01)
         os.kill(int((folder / "pid1").read_text()), sent)
-        message = job.communicate(timeout=30)[1]
+        message = job.communicate(timeout=30)[0]
     assert job.returncode not in (0, 124)
     assert re.search("has died|Killed" if sent == signal.SIGKILL else "interrupted after step", message)
 
@@ -173,10 +191,18 @@ def test_a_process_that_leaves_early_ends_the_job():
 
 
 @needs_mpi
-def test_a_process_that_never_joins_ends_the_job():
-    done = script(2, "import time\nif RANK == 0: time.sleep(1); session('replicated')")
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit $?', "sh"]], ids=["bare", "in a shell"])
+def test_a_process_that_never_joins_ends_the_job(wrapper):
+    code = "from distributed_checks import *\nimport time\nif RANK == 0: time.sleep(1); session('replicated')"
+    done = launch(2, *wrapper, sys.executable, "-c", code, cwd=HERE)
     assert done.returncode != 0
     assert re.search("without joining|exiting improperly", done.stderr)
+
+
+@pytest.mark.skipif(LAUNCHER[0] != "srun", reason="it needs Slurm")
+def test_srun_without_pmix_gets_advice(folder):
+    line = ["srun", "--mpi=none", "-n", "2", *TRAIN, "-o", "out.onnx"]
+    assert launch(0, *line, cwd=folder).stderr.count("use srun --mpi=pmix") == 1
 
 
 @needs_mpi

@@ -7,7 +7,7 @@ if(NOT MPI_CXX_FOUND OR NOT MPI_CXX_LIBRARIES)
 endif()
 
 set(libraries ${MPI_CXX_LIBRARIES})
-list(FILTER libraries EXCLUDE REGEX "cxx|\\+\\+")
+list(FILTER libraries EXCLUDE REGEX "(cxx|\\+\\+)[^/]*$")
 list(GET libraries 0 library)
 file(REAL_PATH ${library} library)
 string(REGEX REPLACE "(\\.so\\.[0-9]+).*" "\\1" library ${library})

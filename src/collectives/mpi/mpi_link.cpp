@@ -16,8 +16,24 @@
 namespace intaglio::collectives {
 namespace {
 
+/// Calls go to the MPI that the process has already, and Open MPI's handles mean nothing to the others.
+void refuse_another_kind() {
+#ifdef OPEN_MPI
+  constexpr bool kIsOpenMpi = true;
+#else
+  constexpr bool kIsOpenMpi = false;
+#endif
+  Dl_info loaded{};
+  const bool has_open_mpi = dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") != nullptr;
+  if (dladdr(dlsym(RTLD_DEFAULT, "PMPI_Initialized"), &loaded) == 0 || has_open_mpi == kIsOpenMpi) return;
+  throw OptionError(std::string("this process has loaded ") + loaded.dli_fname +
+                    ", but intaglio was built for another kind of MPI, " INTAGLIO_MPI_LIBRARY
+                    ". All that uses MPI, such as mpi4py, must use the same one.");
+}
+
 void* address_in_mpi(const char* name) {
   static void* const library = [] {
+    refuse_another_kind();
     // The search path comes first, as it would for a linked program. MPI's own plugins need its symbols to be global.
     for (const char* path : {std::strrchr(INTAGLIO_MPI_LIBRARY, '/') + 1, INTAGLIO_MPI_LIBRARY}) {
       if (void* handle = dlopen(path, RTLD_NOW | RTLD_GLOBAL)) return handle;
