@@ -35,6 +35,7 @@ class Scheduler {
       buffers_[state].updater = buffers_[value].writer;
     }
     find_preludes();
+    find_senders();
   }
 
   std::vector<int> order() {
@@ -51,7 +52,7 @@ class Scheduler {
   }
 
  private:
-  enum class Urgency : std::uint8_t { OnlyFrees, Frees, Grows, Waits };
+  enum class Urgency : std::uint8_t { Sends, OnlyFrees, Frees, Grows, Waits };
   struct BufferState {
     int writer = kNone;
     std::vector<int> readers;
@@ -64,6 +65,7 @@ class Scheduler {
     int inputs_missing = 0;
     bool done = false;
     bool is_prelude = false;
+    bool sends = false;
   };
 
   /// What several updates read and no feed goes into, such as the optimizer's table of numbers, is made at once,
@@ -85,6 +87,19 @@ class Scheduler {
             return std::ranges::count_if(readers, [&](int reader) { return updates[reader]; }) > 1 ||
                    std::ranges::any_of(readers, [&](int reader) { return steps_[reader].is_prelude; });
           });
+    }
+  }
+
+  /// A gradient that other processes wait for is made at once too. What casts, copies or sends it goes before all else.
+  void find_senders() {
+    for (std::size_t step = steps_.size(); step-- > 0;) {
+      const Step& own = plan_.steps[step];
+      const bool is_awaited = std::ranges::any_of(own.outputs, [&](const Access& output) {
+        const std::vector<int>& readers = buffers_[output.buffer].readers;
+        return readers.size() == 1 && steps_[readers[0]].sends;
+      });
+      steps_[step].is_prelude |= is_awaited;
+      steps_[step].sends = own.node ? own.node->is(op::StartReduce) : is_awaited && !own.body;
     }
   }
 
@@ -131,6 +146,7 @@ class Scheduler {
       }
       growth += arena_bytes(output.buffer);
     }
+    if (steps_[step].sends) return Urgency::Sends;
     if (growth <= kNegligibleBytes || steps_[step].is_prelude) return Urgency::OnlyFrees;
     for (const int input : reads) growth -= buffers_[input].reads_left == 1 ? arena_bytes(input) : 0;
     return growth <= kNegligibleBytes ? Urgency::Frees : Urgency::Grows;

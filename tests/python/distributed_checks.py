@@ -1,6 +1,7 @@
 """What test_distributed.py runs in every process of an mpirun. Each check compares with one process's training."""
 
 import json
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -171,6 +172,23 @@ def state_is_divided(mode):
 @check()
 def many_buckets(mode):
     follow(mode, steps=2, model=mlp(width=1500), optimizer=lambda: ig.optim.SGD(lr=0.01, momentum=0.9))
+
+
+@check("replicated", "sharded")
+def a_bucket_is_sent_before_the_next_layer_is_differentiated(mode):
+    """Each layer fills one, in whichever order the file lists the weights, and whatever else has a gradient."""
+    for dtype, order, anchors in [(np.float32, 1, ["table.grad"]), (np.float32, -1, []), (np.float16, 1, [])]:
+        b = ig.Builder(opset=21)
+        layers = {i: b.weight(f"w{i}", np.eye(1500, dtype=dtype)) for i in range(3)[::order]}
+        h = b.op("Gather", b.weight("table", np.eye(200, 1500, dtype=dtype)), b.input("labels", "int64", ["batch"]))
+        for i in range(3):
+            h = b.op("Tanh", h @ layers[i])
+        b.output("logits", h)
+        many = session(mode, model=b.build(), optimizer=ig.optim.SGD, anchors=anchors, profile=True)
+        many.step({"labels": np.arange(8)})
+        names = [kernel["name"] for kernel in many.report()["profile"]]
+        events = "".join("S" if "start_reduce" in name else "p" * ("matmul" in name) for name in names)
+        assert re.fullmatch("ppp" + "pp?Sp?" * 3, events), (dtype, order, events)
 
 
 @check("sharded", "pipeline")
