@@ -62,6 +62,7 @@ def chosen_device(request, tmp_path_factory):
     chosen = request.config.getoption("device")
     with pytest.MonkeyPatch.context() as patch:
         if chosen != "cpu":
+            patch.setenv("INTAGLIO_TEST_DEVICE", chosen)
             for session in (ig.InferenceSession, ig.TrainingSession):
                 patch.setattr(session, "__init__", on_device(session.__init__, chosen))
             if program := shutil.which("intaglio"):

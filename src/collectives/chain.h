@@ -25,6 +25,8 @@ class Chain {
   Values sum(const Values& parts);
   Values start_reduce(const Values& parts, const std::vector<Bounds>& bounds, bool everywhere);
   Values finish_reduce(const Values& started);
+  /// The same tensors, which are whole in memory at this link. No other process takes part.
+  Values store(const Values& values) { return finish_reduce(values); }
   Values gather(const Values& shares, const Types& wholes, const std::vector<Bounds>& bounds);
   /// `what` is the same in all processes if their messages match.
   Values exchange(const std::vector<Message>& sent, const std::vector<Message>& received, const std::string& what);

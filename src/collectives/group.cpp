@@ -71,17 +71,17 @@ std::string report_of_present_failure() {
       lines.second);
 }
 
-void tell(std::string_view message) { std::ignore = std::fputs(text("intaglio: {}.\n", message).c_str(), stderr); }
+void tell(std::string_view message) { std::ignore = std::fputs(text("intaglio: {}\n", message).c_str(), stderr); }
 
 [[noreturn]] void end_process(const std::string& reason) {
-  tell(text("{}, so process {} ends", reason, process_index()));
+  tell(text("{}, so process {} ends.", reason, process_index()));
   std::_Exit(1);
 }
 
 /// Starting MPI waits for all processes, and launchers take no notice of one that has ended well before that.
 MpiLink* start_mpi(OpenMpiLink* open, MpiHooks hooks) {
   // A failure to start ends the process, and Open MPI's own advice is to rebuild it.
-  if (is_plain_srun() && process_index() == 0) tell("srun offers no PMIx. If MPI fails to start, use srun --mpi=pmix");
+  if (is_plain_srun() && process_index() == 0) tell("srun offers no PMIx. If MPI fails to start, use srun --mpi=pmix.");
   std::future<void> watch;
   std::promise<void> starting;  // it goes first, which ends the watch
   watch = std::async(std::launch::async, [has_started = starting.get_future()] {
@@ -232,9 +232,16 @@ void Group::together(std::string topic, const std::function<void()>& work) {
   }
 }
 
-void Group::run(std::string_view what, const Move& move, void* gpu_stream) {
+void Group::run(std::string_view what, const Move& move, const Gpu* gpu) {
   agree(what);
-  move(gpu_stream ? link_of_gpus(gpu_stream) : *mpi_);
+  if (!gpu) return move(*mpi_);
+  if (!nccl_) nccl_ = join_gpus();
+  if (NcclLink* nccl = *nccl_) {
+    nccl->stream = gpu->stream;
+    return move(*nccl);
+  }
+  ThroughHost link(*mpi_, *gpu);
+  move(link);
 }
 
 void Group::post(std::string_view what, Move move) {
@@ -244,16 +251,30 @@ void Group::post(std::string_view what, Move move) {
   });
 }
 
-Link& Group::link_of_gpus(void* stream) {
-  if (!nccl_) {
-    const Module module =
-        Module::open("nccl", "Training on several GPUs needs a build of intaglio that has found NCCL.");
-    std::unique_ptr<NcclLink> link(module.symbol<OpenNcclLink>("intaglio_open_nccl")());
-    link->join(gather("GPUs to join", index() == 0 ? link->new_name() : std::string())[0], index(), count());
-    nccl_ = link.release();
-  }
-  nccl_->stream = stream;
-  return *nccl_;
+NcclLink* Group::join_gpus() {
+  const auto works_in_all = [&](const std::function<void()>& attempt) {
+    std::string obstacle;
+    try {
+      attempt();
+    } catch (const Error& error) {
+      obstacle = error.what();
+    }
+    obstacle = std::ranges::max(gather("GPUs to join", obstacle));
+    if (index() == 0 && !obstacle.empty()) {
+      tell(text("the GPUs exchange through the host, which is slower. {}", obstacle));
+    }
+    return obstacle.empty();
+  };
+  std::unique_ptr<NcclLink> link;
+  std::string name;
+  const auto open = [&] {
+    link.reset(
+        Module::open("nccl", "It is built where NCCL's header is found.").symbol<OpenNcclLink>("intaglio_open_nccl")());
+    if (index() == 0) name = link->new_name();
+  };
+  if (!works_in_all(open)) return nullptr;
+  name = gather("a name for the GPUs", name)[0];
+  return works_in_all([&] { link->join(name, index(), count()); }) ? link.release() : nullptr;
 }
 
 Names Group::gather(std::string_view what, const std::string& own) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <utility>
 
 #include "collectives/courier.h"
 #include "collectives/launch.h"
-#include "collectives/link.h"
+#include "collectives/through_host.h"
 #include "intaglio/attributes.h"
 
 namespace intaglio::collectives {
@@ -50,7 +51,7 @@ class Group {
   std::int64_t meetings() const { return meetings_; }
 
   /// These two need the processes to agree on `what` first. `post` returns at once, and `wait` waits for its moves.
-  void run(std::string_view what, const Move& move, void* gpu_stream = nullptr);
+  void run(std::string_view what, const Move& move, const Gpu* gpu = nullptr);
   void post(std::string_view what, Move move);
   void wait() { courier_.wait(); }
 
@@ -70,12 +71,13 @@ class Group {
   void end(int exit_status);
   void leave();
   void check_neighbours() const;
-  Link& link_of_gpus(void* stream);
+  NcclLink* join_gpus();
 
   /// It comes first, for threads inherit the binding.
   bool was_unbound_ = undo_default_binding();
   MpiLink* mpi_ = nullptr;
-  NcclLink* nccl_ = nullptr;
+  /// Set at the first move between GPUs. Null if NCCL cannot join them.
+  std::optional<NcclLink*> nccl_;
   Courier courier_;
   std::vector<Seat> seats_;
   /// The other processes on this host that can be watched.

@@ -34,9 +34,8 @@ class StageCutter {
         if (stages_[node->id] == setup_.stage && batch_of_[node->id] == tick - setup_.stage) order_.push_back(node);
       }
       const std::size_t first_new = graph_.nodes().size();
-      if (const int batch = tick - turn + setup_.stage; setup_.seed && batch >= 0 && batch < std::ssize(batches_)) {
-        go_backward(batch);
-      }
+      const int returning = setup_.seed ? tick - turn + setup_.stage : -1;
+      if (returning >= 0 && returning < std::ssize(batches_)) go_backward(returning);
       for (int batch = 0; batch < std::ssize(batches_); ++batch) {
         for (Crossing& each : crossings_[batch]) {
           if (tick == batch + each.from) post(each.from, each.to, each.value.type(), each.value, each.arrived);
@@ -46,6 +45,7 @@ class StageCutter {
         }
       }
       deliver();
+      if (returning >= 0 && returning + 1 < std::ssize(batches_)) store_gradients();
       for (const auto& node : std::span(graph_.nodes()).subspan(first_new)) order_.push_back(node.get());
     }
     if (setup_.seed) return_weights_gradients();
@@ -181,6 +181,22 @@ class StageCutter {
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
       gradients_[i] = batch == 0 ? own.wrt[i] : gradients_[i] + own.wrt[i];
     }
+  }
+
+  /// Otherwise the sums over the micro-batches would fuse into one kernel, which needs all its terms at once.
+  void store_gradients() {
+    std::set<std::string_view> borrowed;
+    for (const Crossing& each : weights_) {
+      if (each.to == setup_.stage) borrowed.insert(name_of_source(each.value));
+    }
+    std::vector<Value*> places;
+    Values sums;
+    for (std::size_t i = 0; i < gradients_.size(); ++i) {
+      if (owner_of(setup_.trained[i]) != setup_.stage && !borrowed.contains(setup_.trained[i])) continue;
+      sums.push_back(*places.emplace_back(&gradients_[i]));
+    }
+    sums = chain_.store(sums);
+    for (std::size_t i = 0; i < sums.size(); ++i) *places[i] = sums[i];
   }
 
   /// Makes this stage's nodes read what has arrived. The other stages' nodes are then dead.

@@ -76,7 +76,7 @@ Transfer reducing(const Node& node, const std::vector<Stretch>& shares, bool eve
       if (everywhere) link.broadcast(parcels);
     };
     if (is_posted && !gpu) return Group::world().post(what, std::move(move));
-    Group::world().run(what, move, gpu ? gpu->stream : nullptr);
+    Group::world().run(what, move, gpu);
   };
 }
 
@@ -101,7 +101,7 @@ Transfer gathering(const Node& node) {
       }
       link.broadcast(parcels_at(shares, outputs));
     };
-    group.run(what, std::cref(move), gpu ? gpu->stream : nullptr);
+    group.run(what, std::cref(move), gpu);
   };
 }
 
@@ -119,7 +119,7 @@ Transfer exchanging(const Node& node) {
           pass_on = passing_on({node.type()})](Addresses inputs, Addresses outputs, const Gpu* gpu) {
     pass_on(inputs, outputs, gpu);
     const auto move = [&](Link& link) { link.exchange(parcels_at(sent, inputs), parcels_at(received, outputs)); };
-    Group::world().run(what, std::cref(move), gpu ? gpu->stream : nullptr);
+    Group::world().run(what, std::cref(move), gpu);
   };
 }
 

@@ -4,16 +4,9 @@
 #include <span>
 
 #include "collectives/ops.h"
+#include "collectives/through_host.h"
 
 namespace intaglio::collectives {
-
-/// Where a transfer runs, if not on the host.
-struct Gpu {
-  /// A CUstream, whose context is current.
-  void* stream = nullptr;
-  /// Enqueues a copy within the GPU.
-  std::function<void(std::byte* to, const std::byte* from, std::size_t bytes)> copy;
-};
 
 /// The kernel of a collective, for any back end. Operands are dense. It throws if another process has failed.
 using Transfer =

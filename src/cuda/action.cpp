@@ -42,9 +42,11 @@ Action collective_action(const Step& step) {
       for (const Access& access : accesses) found.push_back(frame.at(access));
       return found;
     };
-    const collectives::Gpu gpu{pass.stream, [&](std::byte* to, const std::byte* from, std::size_t bytes) {
+    const collectives::Gpu gpu{pass.stream,
+                               [&](std::byte* to, const std::byte* from, std::size_t bytes) {
                                  pass.driver.copy(to, from, bytes, pass.stream);
-                               }};
+                               },
+                               [&] { pass.driver.synchronize(pass.stream); }};
     if (commits) pass.settle();
     transfer(addresses(inputs), addresses(outputs), &gpu);
   };

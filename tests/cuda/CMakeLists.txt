@@ -2,13 +2,20 @@ if(NOT TARGET intaglio_cuda OR INTAGLIO_SANITIZE)
   return()
 endif()
 
-# One library answers to all three names.
+# One library answers to all their names.
 set(folder ${PROJECT_BINARY_DIR}/stand-in)
 file(GLOB sources CONFIGURE_DEPENDS stand_in/*.cpp)
+if(NOT TARGET intaglio_nccl)
+  list(FILTER sources EXCLUDE REGEX "nccl.cpp$")
+endif()
 add_library(stand_in MODULE ${sources})
 set_target_properties(stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} UNITY_BUILD OFF)
 target_include_directories(stand_in PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(stand_in SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+if(TARGET intaglio_nccl)
+  target_include_directories(stand_in SYSTEM PRIVATE ${INTAGLIO_NCCL_HEADERS} ${INTAGLIO_CUDA_RUNTIME_HEADERS}
+                                                     ${INTAGLIO_CUDA_RUNTIME_HEADERS}/cccl)
+endif()
 target_link_libraries(stand_in PRIVATE intaglio_settings Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(stand_in PRIVATE INTAGLIO_COMPILER="${CMAKE_CXX_COMPILER}" INTAGLIO_STORE="${folder}/store"
                            INTAGLIO_INTRINSICS="${CMAKE_CURRENT_SOURCE_DIR}/stand_in/intrinsics.inc")
@@ -16,7 +23,7 @@ target_compile_definitions(stand_in PRIVATE INTAGLIO_COMPILER="${CMAKE_CXX_COMPI
 file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h major REGEX "define CUDA_VERSION ")
 string(REGEX MATCH "[0-9][0-9]" major "${major}")
 file(MAKE_DIRECTORY ${folder})
-foreach(name libcuda.so.1 libnvrtc.so.${major} libcublasLt.so.${major})
+foreach(name libcuda.so.1 libnvrtc.so.${major} libcublasLt.so.${major} libnccl.so.2)
   file(CREATE_LINK libstand_in.so ${folder}/${name} SYMBOLIC)
 endforeach()
 

@@ -1,6 +1,7 @@
 """What test_distributed.py runs in every process of an mpirun. Each check compares with one process's training."""
 
 import json
+import os
 import re
 import sys
 import traceback
@@ -11,6 +12,7 @@ import numpy as np
 import intaglio as ig
 
 RANK, COUNT = ig.process_index(), ig.process_count()
+DEVICE = os.environ.get("INTAGLIO_TEST_DEVICE", "cpu")
 MODES = ["replicated", "sharded", "pipeline"]
 CHECKS = {}
 
@@ -124,6 +126,7 @@ def part(feeds, mode, cuts=None):
 def session(mode, model=None, optimizer=None, **options):
     if mode == "none":
         options = {k: v for k, v in options.items() if k not in ("stages", "micro_batches", "sync_batch_norm")}
+    options.setdefault("device", "cpu" if mode == "none" else DEVICE)
     options.setdefault("loss", ig.losses.CrossEntropy("logits", "labels"))
     optimizer = optimizer() if optimizer else ig.optim.AdamW(lr=3e-3, eps=1e-6)
     return ig.TrainingSession(model or mlp(), optimizer=optimizer, distributed=mode, threads=1, **options)
@@ -304,12 +307,11 @@ def embeddings_with_other_options(mode):
 
 @check("replicated")
 def an_embedding_sends_only_its_rows(mode):
-    """So its gradient is never stored. One process can plan alone."""
-    many = session(mode, model=recommender())
-    if RANK == 1:
-        assert many.plan(part(visits(0), mode))["arena_bytes"] < 4099 * 64
+    """So on a CPU its gradient is never stored. One process can plan alone."""
+    many = session(mode, model=recommender(), device="cpu")
+    planned = many.plan(part(visits(0), mode)) if RANK == 1 else None
     many.step(part(visits(0), mode))
-    assert many.report()["arena_bytes"] < 4099 * 64
+    assert max(report["arena_bytes"] for report in (planned, many.report()) if report) < 4099 * 64
 
 
 @check()
@@ -422,6 +424,21 @@ def memory_does_not_grow_with_the_micro_batches(mode):
     assert arena(24) < 1.5 * arena(8)
 
 
+@check("pipeline")
+def gradients_of_micro_batches_are_added_up_as_they_come(mode):
+    """The weights far outweigh the activations, and their gradients come from no plain product."""
+    b = ig.Builder(opset=21)
+    weight = weights_for(b, 0)
+    h = b.input("x", "float32", ["batch", 64, 1, 1])
+    for layer in range(4):
+        h = b.op("Tanh", b.op("Conv", h, weight(f"w{layer}", 64, 64, 3, 3) / 3, pads=[1] * 4))
+    b.output("logits", b.op("Flatten", h))
+    feeds = {"x": np.linspace(-1, 1, 16 * 64, dtype=np.float32).reshape(16, 64, 1, 1), "labels": np.arange(16)}
+    many, _ = follow(mode, 2, lambda _: feeds, model=b.build(), optimizer=ig.optim.SGD, micro_batches=16)
+    report = many.report()
+    assert report["arena_bytes"] < 4 * report["weight_bytes"], report
+
+
 @check()
 def plans_may_differ(mode):
     def feeds(step):
@@ -521,7 +538,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     failures = {}
     for name, run in CHECKS.items():
-        if len(sys.argv) > 2 and sys.argv[2] not in name:
+        if len(sys.argv) > 2 and not re.search(sys.argv[2], name):
             continue
         try:
             run()

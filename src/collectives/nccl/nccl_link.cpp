@@ -3,6 +3,7 @@
 #include <link.h>
 #include <nccl.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <string>
@@ -17,6 +18,9 @@ namespace {
 /// known place from pip's NVRTC, which the session has loaded.
 void* open_nccl() {
   constexpr const char* kFile = "libnccl.so.2";
+  if (const char* only = secure_getenv("INTAGLIO_CUDA_LIBRARIES"); only && *only != '\0') {
+    return dlopen((std::filesystem::path(only) / kFile).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
   if (void* loaded = dlopen(kFile, RTLD_NOW | RTLD_NOLOAD)) return loaded;
   void* nvrtc = dlopen(("libnvrtc.so." + std::to_string(CUDART_VERSION / 1000)).c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (link_map* found = nullptr; nvrtc && dlinfo(nvrtc, RTLD_DI_LINKMAP, static_cast<void*>(&found)) == 0) {
@@ -29,7 +33,7 @@ void* open_nccl() {
 void* address_in_nccl(const char* name) {
   static void* const library = open_nccl();
   void* address = library ? dlsym(library, name) : nullptr;
-  if (!address) throw OptionError("training on several GPUs needs libnccl.so.2, of version 2.7 or later");
+  if (!address) throw OptionError("libnccl.so.2, of version 2.7 or later, cannot be loaded.");
   return address;
 }
 
@@ -103,6 +107,9 @@ class Nccl final : public NcclLink {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] NcclLink* intaglio_open_nccl() { return new Nccl; }
+extern "C" [[gnu::visibility("default")]] NcclLink* intaglio_open_nccl() {
+  address_in_nccl("ncclSend");  // before any process waits for this one to join
+  return new Nccl;
+}
 
 }  // namespace intaglio::collectives
