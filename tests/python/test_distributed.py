@@ -116,7 +116,9 @@ def test_the_command_prints_and_saves_once_and_resumes_on_any_count(folder):
 
 
 @needs_mpi
-def test_a_build_without_mpi_says_so(folder, monkeypatch):
+def test_a_build_without_mpi_says_so(folder, monkeypatch, chosen_device):
+    if chosen_device != "cpu":
+        pytest.skip("the program is then a script, and a copy of that finds the module")
     monkeypatch.delenv("INTAGLIO_MODULE_PATH", raising=False)
     alone = shutil.copy(shutil.which("intaglio"), folder)
     done = launch(2, alone, *TRAIN[1:], "-o", "trained.onnx", cwd=folder)
