@@ -58,8 +58,9 @@ struct Daemon {
 };
 
 Daemon nearest_daemon() {
-  for (std::string pid = std::to_string(getppid()); !pid.empty(); pid = status_of("/proc/" + pid, "PPid:")) {
-    const std::string name = status_of("/proc/" + pid, "Name:");
+  const std::filesystem::path processes = "/proc";
+  for (std::string pid = std::to_string(getppid()); !pid.empty(); pid = status_of(processes / pid, "PPid:")) {
+    const std::string name = status_of(processes / pid, "Name:");
     const auto is_named = [&](std::string_view start) { return name.starts_with(start); };
     if (is_named("slurmstepd")) return {pid, static_cast<int>(std::ranges::count(setting("SLURM_GTIDS"), ',')) + 1};
     if (is_named("hydra_pmi_proxy")) return {pid, number_set_in("MPI_LOCALNRANKS")};
