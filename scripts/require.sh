@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: require.sh GROUP...
-# Makes sure that the system has what each group (build, test, sanitize, lint, neon, slurm, data) needs. On Debian and Ubuntu it
-# installs what is missing, and says so. Elsewhere it names it.
+# Makes sure that the system has what each group (build, test, sanitize, lint, neon, slurm, data) needs. On Debian and
+# Ubuntu it installs what is missing, and says so. Elsewhere it names it.
 set -euo pipefail
 
 missing=()
