@@ -103,7 +103,7 @@ fuzz: $(VENV)/onnx-pytorch
 test-slurm: build-tests
 	@scripts/require.sh slurm
 	INTAGLIO_TEST_LAUNCHER="srun --mpi=pmix --overcommit" OMPI_MCA_btl=self,vader scripts/with-slurm.sh \
-	  $(PYTEST) tests/python/test_distributed.py
+	  env $(PYTEST) tests/python/test_distributed.py
 
 test-neon:
 	@scripts/require.sh build neon
