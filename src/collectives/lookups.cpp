@@ -61,8 +61,8 @@ void SparseGradient::watch(const Lookups& lookups) {
 }
 
 Value SparseGradient::elements(std::int64_t begin, std::int64_t end) const {
-  Value places = concat(indices, 1);
-  Value added = concat(rows, 1);
+  Value places = indices.front();
+  Value added = rows.front();
   if (begin == end) return table.graph().full({added.dtype(), {0}}, 0);
   const std::int64_t width = width_of(table);
   const std::int64_t first = begin / width;

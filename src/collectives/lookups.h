@@ -24,7 +24,7 @@ struct SparseGradient {
 
   /// Puts the results of the lookups behind barriers, and into `rows`. The caller replaces them by their gradients.
   void watch(const Lookups& lookups);
-  /// Its elements from `begin` up to `end`, flat.
+  /// Once its rows are gathered: its elements from `begin` up to `end`, flat.
   Value elements(std::int64_t begin, std::int64_t end) const;
 };
 

@@ -60,20 +60,22 @@ void Team::agree_on(const TensorMap& values) const {
 
 std::int64_t Team::meetings() const { return group_ ? group_->meetings() : 0; }
 
-Reals Team::sum(std::string_view what, Reals numbers) const {
+Reals Team::combined(std::string_view what, Reals numbers, double (*combine)(double, double)) const {
   if (is_alone()) return numbers;
   const Reals all = group_->gather(what, numbers);
-  std::ranges::fill(numbers, 0);
-  for (std::size_t i = 0; i < all.size(); ++i) numbers[i % numbers.size()] += all[i];
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    double& result = numbers[i % numbers.size()];
+    result = i < numbers.size() ? all[i] : combine(result, all[i]);
+  }
   return numbers;
 }
 
+Reals Team::sum(std::string_view what, Reals numbers) const {
+  return combined(what, std::move(numbers), [](double a, double b) { return a + b; });
+}
+
 Reals Team::greatest(std::string_view what, Reals numbers) const {
-  const Reals all = is_alone() ? Reals() : group_->gather(what, numbers);
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    numbers[i % numbers.size()] = std::max(numbers[i % numbers.size()], all[i]);
-  }
-  return numbers;
+  return combined(what, std::move(numbers), [](double a, double b) { return std::max(a, b); });
 }
 
 int Team::greatest(std::string_view what, int number) const {

@@ -46,6 +46,8 @@ class Team {
 
  private:
   void run_together(std::string_view topic, const std::function<void()>& work) const;
+  /// In the order of the processes, so that all get the same bits.
+  Reals combined(std::string_view what, Reals numbers, double (*combine)(double, double)) const;
 
   Mode mode_ = Mode::Alone;
   int index_ = 0, count_ = 1;
