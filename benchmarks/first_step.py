@@ -26,6 +26,7 @@ def step_seconds(job: Job, cache: str) -> tuple[float, float]:
     import intaglio  # noqa: F401  # importing and loading the batch are not part of the figure
 
     os.environ["INTAGLIO_CUDA_CACHE"] = cache
+    os.environ["CUDA_CACHE_PATH"] = f"{cache}/driver"  # NVRTC keeps there what cuDNN compiles
     batch = dict(np.load(job.file("npz")))
     logging.disable()
     time.sleep(0.3)  # NumPy's threads spin for a while after its import

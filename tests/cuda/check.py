@@ -6,6 +6,7 @@ which is many times faster than one by one: by NVRTC for an H100, and for the ho
 
 import ctypes
 import json
+import logging.handlers
 import os
 import shutil
 import subprocess
@@ -42,8 +43,11 @@ def run_tests(*flags, **settings):
 
 
 def plan_workload(stem):
-    """Training and inference, in both precisions."""
+    """Training and inference, in both precisions. cuDNN must take all that it is offered."""
     import intaglio as ig
+
+    notices = logging.handlers.BufferingHandler(capacity=10**6)
+    logging.getLogger("intaglio").addHandler(notices)
 
     facts = json.loads(Path(f"{stem}.json").read_text())
     batch = {name: np.zeros(*kind) for name, kind in facts["feeds"].items()}
@@ -55,6 +59,9 @@ def plan_workload(stem):
         ig.TrainingSession(f"{stem}.train.onnx", loss=loss, optimizer=optimizer, training_mode=True, **options).plan(
             batch
         )
+    if Path(os.environ["INTAGLIO_CUDA_LIBRARIES"], "libcudnn.so.9").exists():
+        refusals = [notice.getMessage() for notice in notices.buffer if "which is slower" in notice.getMessage()]
+        assert not refusals, (stem, refusals)
 
 
 def units_in(store):
@@ -77,7 +84,7 @@ def compile_for_host(unit):
 def compile_for_gpu(library, unit):
     """With the back end's own options."""
     nvrtc, program, size = ctypes.CDLL(library), ctypes.c_void_p(), ctypes.c_size_t()
-    options = (ctypes.c_char_p * 2)(b"--gpu-architecture=sm_90", b"--std=c++17")
+    options = (ctypes.c_char_p * 3)(b"--gpu-architecture=sm_90", b"--std=c++17", b"--no-cache")
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), unit.encode(), b"intaglio.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
@@ -108,7 +115,6 @@ def main(build, yardstick=None):
         old.mkdir()
     os.environ["INTAGLIO_CUDA_LIBRARIES"] = str(folder)
     os.environ["INTAGLIO_CUDA_CACHE"] = str(folder / "cache")
-    os.environ["INTAGLIO_MODULE_PATH"] = str(folder)
 
     def each(function, *arguments, **settings):
         with ProcessPoolExecutor(JOBS, initializer=os.environ.update, initargs=(settings,)) as pool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -198,11 +199,11 @@ def test_convolutions(precision, x, w, settings, y):
 
 
 @on_stand_in
-@pytest.mark.parametrize(("channels", "reason"), [(5, "five channels have no routine"), (7, "seven channels fail")])
+@pytest.mark.parametrize(("channels", "reason"), [(5, "NOT_SUPPORTED"), (7, "EXECUTION_FAILED")])
 def test_a_refused_convolution_runs_anyway_and_says_why(caplog, channels, reason):
     shape = (2, channels, 6, 6)
     test_convolutions("native", shape, (channels, channels, 3, 3), "pads = [1, 1, 1, 1]", shape)
-    assert f"because a stand-in refuses it: {reason}" in caplog.text
+    assert re.search(f"because cuDNN [0-9 ]+ refuses it: .*CUDNN_STATUS_{reason}", caplog.text)
 
 
 @pytest.mark.parametrize("mask", ["none", "causal", "fed"])

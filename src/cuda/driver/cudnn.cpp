@@ -22,6 +22,15 @@ using enum Problem::Kind;
 
 constexpr std::int64_t kMostScratch = std::int64_t{1} << 30;
 
+/// A routine outlives the CUDA graphs that it is captured in. To hold it as well would make each slower to launch.
+std::shared_ptr<fe::graph::Graph> new_graph() {
+  auto graph = std::make_shared<fe::graph::Graph>();
+#if CUDNN_FRONTEND_VERSION >= 13200
+  graph->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
+#endif
+  return graph;
+}
+
 /// Builds a problem's graph. Each array has its place in the problem, from 1 on, as its id.
 class Drawing {
  public:
@@ -46,7 +55,7 @@ class Drawing {
     }
   }
 
-  std::shared_ptr<fe::graph::Graph> graph = std::make_shared<fe::graph::Graph>();
+  std::shared_ptr<fe::graph::Graph> graph = new_graph();
 
  private:
   /// cuDNN lists the channels or the heads second, wherever they lie. Statistics and biases are in its order already.
@@ -109,6 +118,11 @@ class Drawing {
   const Problem& problem_;
 };
 
+/// The frontend refuses in two ways: by a status, and by throwing. This turns the first into the second.
+void insist(fe::error_t status) {
+  if (status.is_bad()) throw std::runtime_error(status.get_message());
+}
+
 /// A handle serves one thread at a time. A graph keeps the one that it was built with, and uses it to make its plans.
 struct Handle {
   cudnnHandle_t value = nullptr;
@@ -117,7 +131,7 @@ struct Handle {
   /// With the mutex held. Each use starts here, since the last one's stream may have been destroyed.
   cudnnHandle_t on(Stream stream) const {
     if (const cudnnStatus_t status = fe::detail::set_stream(value, stream); status != CUDNN_STATUS_SUCCESS) {
-      throw Error(std::string("cuDNN failed: ") + fe::detail::get_error_string(status));
+      throw std::runtime_error(fe::detail::get_error_string(status));
     }
     return value;
   }
@@ -130,12 +144,13 @@ class DnnRoutine final : public Routine {
 
   std::size_t scratch_bytes() const override { return graph_->get_workspace_size_plan_at_index(plan_); }
 
-  void enqueue(std::span<std::byte* const> arrays, std::byte* scratch, Stream stream) const override {
+  void enqueue(std::span<std::byte* const> arrays, std::byte* scratch, Stream stream) const override try {
     std::unordered_map<std::int64_t, void*> addresses;
     for (std::int64_t id = 1; std::byte * address : arrays) addresses[id++] = address;
     const std::scoped_lock lock(handle_.mutex);
-    auto status = graph_->execute_plan_at_index(handle_.on(stream), addresses, scratch, plan_);
-    if (status.is_bad()) throw Error("cuDNN failed: " + status.get_message());
+    insist(graph_->execute_plan_at_index(handle_.on(stream), addresses, scratch, plan_));
+  } catch (const std::runtime_error& error) {
+    throw Error(std::string("cuDNN failed: ") + error.what());
   }
 
   std::string record() const override try {
@@ -153,11 +168,6 @@ class DnnRoutine final : public Routine {
   std::shared_ptr<fe::graph::Graph> graph_;
   std::int64_t plan_;
 };
-
-/// The frontend refuses in two ways: by a status, and by throwing. This turns the first into the second.
-void insist(fe::error_t status) {
-  if (status.is_bad()) throw Error(status.get_message());
-}
 
 class Dnn final : public Library {
  public:
@@ -198,7 +208,7 @@ class Dnn final : public Library {
     for (std::int64_t plan = 0; plan < graph->get_execution_plan_count() && std::ssize(found.routines) < most; ++plan) {
       if (auto status = graph->build_plan_at_index(plan); status.is_good()) {
         found.routines.push_back(std::make_unique<DnnRoutine>(handle_, graph, plan));
-      } else if (found.refusal.empty()) {
+      } else if (found.refusal.empty() || found.refusal.starts_with("Deselecting")) {  // which is our own doing
         found.refusal = status.get_message();
       }
     }
@@ -208,7 +218,7 @@ class Dnn final : public Library {
   }
 
   std::unique_ptr<Routine> restore(const Problem& /*problem*/, std::string_view record) override try {
-    const auto graph = std::make_shared<fe::graph::Graph>();
+    const auto graph = new_graph();
     const std::vector<std::uint8_t> bytes(record.begin(), record.end());
     const std::scoped_lock lock(handle_.mutex);
     if (graph->deserialize(handle_.on(nullptr), bytes, false, false).is_bad()) return nullptr;

@@ -137,7 +137,7 @@ class CudaDriver final : public Driver {
               "sm_" + std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
                   std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
               attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
-    options_ = {"--gpu-architecture=" + facts_.architecture, "--std=c++17"};
+    options_ = {"--gpu-architecture=" + facts_.architecture, "--std=c++17", "--no-cache"};  // ours keeps them
     // The primary context is PyTorch's too, so arrays can be shared.
     check(cu_.cuDevicePrimaryCtxRetain(&context_, device), "opening it");
   }

@@ -1,4 +1,4 @@
-// One library that stands in for NVIDIA's driver, NVRTC, cuBLASLt and NCCL, so that device="cuda" runs with no GPU. It
+// One library that stands in for NVIDIA's driver and libraries, so that device="cuda" runs with no GPU. It
 // is as unhelpful as their documents allow: work waits until the host does, graphs run their latest ready node first,
 // fresh memory is full of NaN, and a device address crashes the host. tests/cuda/README.md lists its settings.
 #pragma once

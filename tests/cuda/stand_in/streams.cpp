@@ -209,7 +209,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
   return enqueue(stream, [=] {
     std::byte* target = on_host(as_address(to), bytes);
     if (!target) return report(CUDA_ERROR_ILLEGAL_ADDRESS, "a fill uses memory that was freed");
-    std::memset(target, value, bytes);
+    if (!is_idle()) std::memset(target, value, bytes);
   });
 }
 
