@@ -39,13 +39,17 @@ class CudaBackend final : public GpuBackend {
     const Pattern padding{.name = "CudaPadding", .rewrite = pad_evenly};
     const Pattern matrices{.name = "CudaMatrices", .rewrite = as_matrices};
     const Pattern casts{.name = "CudaCasts", .rewrite = cancel_casts};
+    const Pattern placing{.name = "CudaPlacing", .rewrite = place_narrow};
+    const std::optional<DType> narrow = narrow_type(options().precision);
+    const Pattern pooling{.name = "CudaPooling", .rewrite = [&](const Site& at) { return pool_narrow(at, *narrow); }};
     const Pattern bias{.name = "FuseEpilogues", .rewrite = add_bias_in_product};
     // The first two must see their composites before those are decomposed. The fusions are written for the CPU.
     PatternList first{&attention, &padding};
     std::ranges::copy_if(patterns, std::back_inserter(first), [&](const Pattern* pattern) {
       return pattern->name != bias.name && pattern->name != "FuseUpdates";
     });
-    first.insert(first.end(), {&matrices, &casts});
+    first.insert(first.end(), {&matrices, &casts, &placing});
+    if (narrow) first.push_back(&pooling);
     if (named(bias.name)) first.push_back(&bias);
     graph = rewrite(std::move(graph), first);
 

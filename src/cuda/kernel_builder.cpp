@@ -148,6 +148,17 @@ std::optional<Axes> rows_with_columns(const std::vector<Axes>& sets, const Shape
   return rows;
 }
 
+std::optional<std::pair<Axes, Axes>> nested_axes(const std::vector<Axes>& sets, const Shape& shape) {
+  constexpr std::int64_t kLeastShrinking = 16;
+  for (const Axes inner : sets) {
+    if (element_count(reduced_along(shape, ~inner)) < kLeastShrinking) continue;
+    for (const Axes outer : sets) {
+      if (outer != inner && (inner & ~outer) == 0) return std::pair(inner, outer);
+    }
+  }
+  return {};
+}
+
 int RegionBuilder::add(const Region::Instruction& instruction) {
   auto& code = step_.region.code;
   const auto found = std::ranges::find_if(code, [&](const Region::Instruction& other) {

@@ -9,29 +9,40 @@ namespace {
 /// How far apart two steps may be. It keeps the work linear.
 constexpr int kFarthestPartner = 48;
 
-bool reads_buffer(const Step& step, int buffer) {
-  return std::ranges::find(step.inputs, buffer, &Access::buffer) != step.inputs.end();
-}
-
 bool writes_buffer(const Step& step, int buffer) {
   return std::ranges::find(step.outputs, buffer, &Access::buffer) != step.outputs.end();
 }
 
-/// Whether a region with one output is a few cheap ops that read less than they write.
-bool is_cheap_chain(const Step& chain) {
-  constexpr std::size_t kLongest = 8;
-  const auto is_cheap = [](const Region::Instruction& each) {
-    return each.op->cheap || each.op == &op::Input || each.op == &op::Full;
-  };
-  std::size_t bytes = 0;
-  for (const Access& input : chain.inputs) bytes += is_broadcast(input, chain.region.shape) ? 0 : size_of(input.dtype);
-  return chain.region.code.size() <= kLongest && std::ranges::all_of(chain.region.code, is_cheap) && bytes > 0 &&
-         bytes < size_of(chain.outputs[0].dtype);
+bool needs(const Step& step, const Step& other) {
+  return std::ranges::any_of(step.inputs, [&](const Access& input) { return writes_buffer(other, input.buffer); });
 }
 
-bool reads_once(const Step& step, int buffer) {
-  const auto read = std::ranges::find(step.inputs, buffer, &Access::buffer);
-  return std::ranges::count(step.inputs, buffer, &Access::buffer) == 1 && !is_broadcast(*read, step.region.shape);
+/// The outputs of a region that `reader` reads, or all others.
+Step part_for(const Step& step, const Step& reader, bool is_read) {
+  return pruned(step, [&](const Access& output) { return reads_buffer(reader, output.buffer) == is_read; });
+}
+
+enum class Move : std::uint8_t { Before, After, Split };
+
+/// Where each step between two goes if those are joined, or nothing if one has to stay between them. Of a small region,
+/// the second may need only a part that can go first, as a loss's gradient needs the count of labels but not the loss.
+std::optional<std::vector<Move>> moves_around(const Step& first, std::span<const Step> between, const Step& second) {
+  std::vector<const Step*> waiting{&first};
+  const auto waits = [&](const Step& step) {
+    return std::ranges::any_of(waiting, [&](const Step* other) { return needs(step, *other); });
+  };
+  std::vector<Move> moves;
+  for (const Step& step : between) {
+    Move& move = moves.emplace_back(waits(step) ? Move::After : Move::Before);
+    if (move == Move::Before) continue;
+    if (needs(second, step)) {
+      const bool is_small = !step.node && element_count(step.region.shape) < element_count(second.region.shape);
+      if (!is_small || waits(part_for(step, second, true))) return {};
+      move = Move::Split;
+    }
+    waiting.push_back(&step);
+  }
+  return moves;
 }
 
 class Joiner {
@@ -45,26 +56,36 @@ class Joiner {
     }
   }
 
-  /// What widens a narrow tensor is done again by each reader, so that the wide one is never stored. Any other
-  /// element-wise region moves into its only reader, even through a transposition.
   void repeat_chains() {
     const std::vector<std::vector<Step*>> readers = find_readers();
     for (const Step& step : plan_.steps) {
       for (const Access& output : step.outputs) {
         if (step.node || element_count(step.region.shape) == 0 || output.layout.shape != step.region.shape) continue;
-        const Step chain = pruned(step, [&](const Access& each) { return &each == &output; });
         const std::vector<Step*>& all = readers[output.buffer];
-        const bool is_private = step.outputs.size() == 1 && all.size() == 1 && !is_root_[output.buffer] &&
-                                !all[0]->node && all[0] - &step <= kFarthestPartner &&
-                                element_count(all[0]->region.shape) == element_count(step.region.shape) &&
-                                reads_once(*all[0], output.buffer);
-        if (!is_private && !is_cheap_chain(chain)) continue;
-        for (Step* reader : all) {
-          std::optional<Step> own = reader->node ? std::nullopt : with_chain(chain, *reader);
-          if (own) *reader = std::move(*own);
-        }
+        const bool is_near = step.outputs.size() == 1 && all.size() == 1 && all[0] - &step <= kFarthestPartner;
+        repeat_in_readers(pruned(step, [&](const Access& each) { return &each == &output; }), all,
+                          is_root_[output.buffer] ? Storing::Needed
+                          : is_near               ? Storing::Pointless
+                                                  : Storing::Optional);
       }
     }
+  }
+
+  /// A reduction whose operands are long since ready, as for a bias's gradient, moves up to where they are made.
+  void raise_reductions() {
+    std::vector<int> made_at(plan_.buffers.size(), kNone);
+    std::vector<std::vector<Step>> at(plan_.steps.size());
+    for (int own = 0; own < std::ssize(at); ++own) {
+      Step& step = plan_.steps[own];
+      int ready = kNone;
+      for (const Access& input : step.inputs) ready = std::max(ready, made_at[input.buffer]);
+      const bool rises =
+          ready != kNone && own - ready > kFarthestPartner / 2 && std::ranges::any_of(step.region.code, is_reduction);
+      for (const Access& output : step.outputs) made_at[output.buffer] = rises ? ready : own;
+      at[rises ? ready : own].push_back(std::move(step));
+    }
+    plan_.steps.clear();
+    for (std::vector<Step>& steps : at) std::ranges::move(steps, std::back_inserter(plan_.steps));
   }
 
   /// Each step joins the latest that it can, of those whose outputs or large inputs it reads.
@@ -129,32 +150,28 @@ class Joiner {
     });
   }
 
-  /// Gives the place of the joined step, if there is one. What needs the first of the two moves behind it.
+  /// Gives the place of the joined step, if there is one.
   int join_earlier(std::vector<Step>& steps, int second) const {
     for (int first = second - 1; !steps[second].node && first >= std::max(0, second - kFarthestPartner); --first) {
       if (!are_partners(steps[first], steps[second])) continue;
-      std::vector<int> later;
-      const auto needs = [&](int step, int other) {
-        return std::ranges::any_of(steps[step].inputs,
-                                   [&](const Access& in) { return writes_buffer(steps[other], in.buffer); });
-      };
-      const auto needs_later = [&](int step) {
-        return std::ranges::any_of(later, [&](int other) { return needs(step, other); });
-      };
-      for (int step = first + 1; step < second; ++step) {
-        if (needs(step, first) || needs_later(step)) later.push_back(step);
-      }
-      std::optional<Step> both = needs_later(second) ? std::nullopt : joined_regions(steps[first], steps[second]);
+      const std::span between = std::span(steps).subspan(first + 1, second - first - 1);
+      const std::optional<std::vector<Move>> moves = moves_around(steps[first], between, steps[second]);
+      std::optional<Step> both = moves ? joined_regions(steps[first], steps[second]) : std::nullopt;
       if (!both) continue;
 
-      std::vector<Step> moved;
-      int place = first;
-      for (int step = first + 1; step < second; ++step) {
-        (contains(later, step) ? moved.emplace_back() : steps[place++]) = std::move(steps[step]);
+      std::vector<Step> before;
+      std::vector<Step> after{std::move(*both)};
+      for (std::size_t i = 0; i < between.size(); ++i) {
+        if ((*moves)[i] == Move::Split) {
+          before.push_back(part_for(between[i], steps[second], true));
+          between[i] = part_for(between[i], steps[second], false);
+        }
+        ((*moves)[i] == Move::Before ? before : after).push_back(std::move(between[i]));
       }
-      steps[place] = std::move(*both);
-      std::ranges::move(moved, steps.begin() + place + 1);
-      steps.erase(steps.begin() + second);
+      const int place = first + static_cast<int>(before.size());
+      std::ranges::move(after, std::back_inserter(before));
+      steps.insert(steps.erase(steps.begin() + first, steps.begin() + second + 1), std::move_iterator(before.begin()),
+                   std::move_iterator(before.end()));
       return place;
     }
     return kNone;
@@ -171,6 +188,7 @@ void join_regions(Plan& plan) {
   Joiner joiner(plan);
   joiner.repeat_chains();
   joiner.drop_unread_outputs();
+  joiner.raise_reductions();
   joiner.join_neighbours();
   joiner.drop_unread_outputs();
   joiner.take_padded_rows();

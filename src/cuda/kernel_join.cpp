@@ -132,7 +132,8 @@ bool is_one_good_kernel(const Step& step) {
   const std::vector<Axes> sets = reduced_axes(step);
   const std::optional<Axes> rows = sets.size() == 1 ? sets[0] : rows_with_columns(sets, step.region.shape);
   const Axes fed_back = axes_fed_back(step);
-  return (sets.empty() || rows) && (fed_back == 0 || (fed_back == rows && suits_passes(step, fed_back)));
+  if (fed_back != 0) return fed_back == rows && suits_passes(step, fed_back);
+  return sets.empty() || rows || (sets.size() == 2 && nested_axes(sets, step.region.shape));
 }
 
 /// For two regions over one shape.
@@ -175,6 +176,10 @@ std::optional<Layout> seen_through(const Layout& source, const Layout& view) {
 }
 
 }  // namespace
+
+bool reads_buffer(const Step& step, int buffer) {
+  return std::ranges::find(step.inputs, buffer, &Access::buffer) != step.inputs.end();
+}
 
 bool is_broadcast(const Access& access, const Shape& shape) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -12,6 +12,13 @@ std::optional<Step> joined_regions(const Step& first, const Step& second);
 /// A reader that does the work of an element-wise region with one output itself, if its views of that output allow it.
 std::optional<Step> with_chain(const Step& chain, const Step& reader);
 
+/// Whether a result must be stored anyway, or is only handed to the next kernel, which might as well do the work.
+enum class Storing : std::uint8_t { Needed, Optional, Pointless };
+/// Lets the readers of such a region do its work again, where that moves fewer bytes than to store the result: for what
+/// widens a narrow tensor, and for what an activation keeps for its gradient.
+void repeat_in_readers(const Step& chain, std::span<Step* const> readers, Storing storing);
+
+bool reads_buffer(const Step& step, int buffer);
 bool is_broadcast(const Access& access, const Shape& shape);
 
 /// The region over rows that are padded to whole vectors, if its inputs have such rows. `readers` has the only reader

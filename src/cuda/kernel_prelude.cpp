@@ -145,8 +145,18 @@ struct Mul {
   DEVICE static float of(float a, float b) { return __fmul_rn(a, b); }
   DEVICE static double of(double a, double b) { return __dmul_rn(a, b); }
 };
-struct Max { template <class T> DEVICE static T of(T a, T b) { return a > b || a != a ? a : b; } };
-struct Min { template <class T> DEVICE static T of(T a, T b) { return a < b || a != a ? a : b; } };
+struct Max {
+  template <class T> DEVICE static T of(T a, T b) { return a > b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+  DEVICE static float of(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+};
+struct Min {
+  template <class T> DEVICE static T of(T a, T b) { return a < b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+  DEVICE static float of(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+};
 struct Last { template <class T> DEVICE static T of(T, T b) { return b; } };
 template <class T> DEVICE T multiply_add(T a, T b, T c) { return Add::of(Mul::of(a, b), c); }
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
@@ -161,6 +171,9 @@ template <class T> DEVICE T power(T base, T exponent) {
   for (u64 factor = base, left = exponent; left != 0; left /= 2, factor *= factor) result *= left % 2 ? factor : 1;
   return (T)result;
 }
+// This division is within two units of the last place. The exact one takes a fifth of a GELU's instructions.
+DEVICE float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
+DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 // The GPU's pow may fall just short of a whole result, which a cast to an integer would then truncate.
 DEVICE float snapped(float y, float a, float b) { return b >= 0 && a == rintf(a) && b == rintf(b) ? rintf(y) : y; }
 DEVICE double snapped(double y, double a, double b) { return b >= 0 && a == rint(a) && b == rint(b) ? rint(y) : y; }

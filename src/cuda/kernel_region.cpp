@@ -188,6 +188,11 @@ void generate_region(Job& job, const Step& region) {
     generate_nest(job, region, 0);
   } else if (const std::optional<Axes> rows = rows_with_columns(sets, shape)) {
     generate_reduction(job, region, *rows);
+  } else if (const auto nested = nested_axes(sets, shape)) {
+    // One pass serves both, such as a loss and the gradients of a row of weights.
+    const Halves halves(job, region, nested->second, nested->first, 1);
+    generate_region(job, halves.first);
+    generate_region(job, halves.second);
   } else {
     // The element-wise outputs go with the last set, since they may overwrite inputs.
     for (const Axes axes : sets) {

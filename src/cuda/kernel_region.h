@@ -33,6 +33,8 @@ inline constexpr std::int64_t kLongestHeldRow = 4096;
 bool are_rows(Axes axes, const Shape& shape);
 /// The rows' axes, if there are two sets, and one kernel can reduce both along those rows and down their columns.
 std::optional<Axes> rows_with_columns(const std::vector<Axes>& sets, const Shape& shape);
+/// Two sets of axes, of which the first lies within the second and leaves few totals.
+std::optional<std::pair<Axes, Axes>> nested_axes(const std::vector<Axes>& sets, const Shape& shape);
 
 /// Equal instructions become one.
 class RegionBuilder {

@@ -30,7 +30,7 @@ constexpr auto kOpSpellings = std::to_array<OpSpelling>({
     {"log", "log{2}({0})"},
     {"log1p", "log1p{2}({0})"},
     {"tanh", "tanh{2}({0})"},
-    {"sigmoid", "1 / (1 + exp{2}(-{0}))"},
+    {"sigmoid", "sigmoid({0})"},
     {"erf", "erf{2}({0})"},
     {"sin", "sin{2}({0})"},
     {"cos", "cos{2}({0})"},

@@ -22,6 +22,8 @@ struct Viewed {
 Value unviewed(Value x);
 /// The same views, of `base` in place of that.
 Value viewed_alike(Value x, Value base);
+/// Whether it is the cast of a narrow float to float32.
+bool is_widening(Value x);
 /// `cast(x, dtype)`, which undoes a widening behind views, and else leaves the elements in the order that they lie in.
 Value narrowed(Value x, DType dtype);
 /// Brings the axes that `term` names into the order of `groups`, and makes one axis of each group.
@@ -33,6 +35,10 @@ Value ungrouped(Value x, const Names& groups, const std::string& term, const Sha
 Replacement as_matrices(const Site& at);
 Replacement add_bias_in_product(const Site& at);
 Replacement cancel_casts(const Site& at);
+/// Joins and pads in 16 bits where that changes no result.
+Replacement place_narrow(const Site& at);
+/// Max pooling that follows a layer takes its operand in 16 bits, and so does its gradient.
+Replacement pool_narrow(const Site& at, DType narrow);
 /// cuDNN pads both ends of an axis alike.
 Replacement pad_evenly(const Site& at);
 

@@ -7,12 +7,6 @@
 namespace intaglio::cuda {
 namespace {
 
-bool is_view(Value x) { return x.node().op->kind == Kind::View; }
-
-bool is_widening(Value x) {
-  return x.is(op::Cast) && x.dtype() == DType::Float32 && is_narrow_float(x.node()[0].dtype());
-}
-
 Ints axes_named(const std::string& term, const Names& groups) {
   Ints axes;
   for (const char letter : joined(groups, "")) axes.push_back(static_cast<std::int64_t>(term.find(letter)));
@@ -63,33 +57,6 @@ Replacement with_whole_rows(const Node& node, const Equation& equation, double m
 Ints around_space(const Ints& counts) { return concatenated({0}, counts, {0}); }
 
 }  // namespace
-
-Viewed::Viewed(Value x) : base(x), layout(Layout::dense(x.shape())) {
-  if (x.is(op::Full)) layout.strides.assign(x.rank(), 0);
-  if (!is_view(x)) return;
-  const Viewed source(x.node()[0]);
-  if (std::optional<Layout> strided = x.node().op->view(x.node(), source.layout)) {
-    base = source.base;
-    layout = std::move(*strided);
-  }
-}
-
-Value viewed_alike(Value x, Value base) {
-  return is_view(x) ? apply(*x.node().op, {viewed_alike(x.node()[0], base)}, x.node().attributes) : base;
-}
-
-Value unviewed(Value x) {
-  while (is_view(x)) x = x.node()[0];
-  return x;
-}
-
-Value narrowed(Value x, DType dtype) {
-  if (const Value wide = unviewed(x); is_widening(wide) && wide.node()[0].dtype() == dtype) {
-    return viewed_alike(x, wide.node()[0]);
-  }
-  if (x.is(op::Transpose)) return apply(op::Transpose, {narrowed(x.node()[0], dtype)}, x.node().attributes);
-  return cast(x, dtype);
-}
 
 Value grouped(Value x, const std::string& term, const Names& groups) {
   Shape shape;
@@ -159,13 +126,6 @@ Replacement add_bias_in_product(const Site& at) {
     return reshape(cast(sum, term.dtype()), term.shape());
   }
   return {};
-}
-
-Replacement cancel_casts(const Site& at) {
-  if (!at.node.is(op::Cast)) return {};
-  const Value wide = unviewed(at.node[0]);
-  return is_widening(wide) && wide.node()[0].dtype() == at.node.type().dtype ? viewed_alike(at.node[0], wide.node()[0])
-                                                                             : Replacement();
 }
 
 Replacement pad_evenly(const Site& at) {

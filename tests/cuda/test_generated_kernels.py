@@ -79,6 +79,13 @@ def test_one_tensor_reduced_along_several_sets_of_axes():
     assert_agrees(model_of(nodes, feeds, "y a b c", first=[0], second=[1], last=[2]), feeds)
 
 
+@pytest.mark.parametrize("inner", [[0], [2], [0, 1]], ids=str)
+def test_a_reduction_that_goes_on_from_another(inner):
+    feeds = {"x": normal(20 * MANY, 12, 16)}
+    nodes = "y = Exp(x)  part = ReduceSum(y, inner)  most = ReduceMax(y, outer)  z = Neg(y)  all = ReduceSum(z)"
+    assert_agrees(model_of(nodes, feeds, "y part most all", inner=inner, outer=sorted({1, *inner})), feeds)
+
+
 @pytest.mark.parametrize("length", [2, 10, 37, 192, 768, 1001, 4096, 4100, 20001])
 @pytest.mark.parametrize("op", ["Softmax(r)", "LogSoftmax(r)", "LayerNormalization(r, s, b)", "RMSNormalization(r, s)"])
 def test_rows_with_the_work_around_them(op, length):

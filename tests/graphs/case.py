@@ -1,6 +1,7 @@
 """One random case: a model with its feeds, a task to do with it, and the options to do it under."""
 
 import math
+import os
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from . import recipes
 from .net import FLOATS, NORMALS, Net, UnsuitableError
 from .tasks import TASKS, forward, gradient, training
 
+DEVICE = os.environ.get("INTAGLIO_TEST_DEVICE", "cpu")
 MOST_STEPS = 8
 KEPT_GROUPS = 3  # the settings, the options and the outputs; each further group is a step
 OPSETS = [21, 11, 12, 13, 14, 17, 18, 18, 19, 20, 22, 23, 23, 23, 24]
@@ -61,6 +63,10 @@ class Case:
         self.share_of_arena = choices.pick([None, None, None, 0.8, 0.5, 0.01])
         self.variant = [choices.below(60) for _ in range(3)]
         self.strip_bytes = ["", "", "", "1", "16", "256"][sum(self.variant) % 6]  # so that small tensors form chains
+        if DEVICE != "cpu":
+            self.options["device"] = DEVICE
+            if flavour == "plain" and sum(self.variant) % 3 == 0:  # much of a GPU's back end serves only 16 bits
+                self.options["precision"] = "bf16"
 
         choices.begin_group()
         ends = [[choices.below(64) for _ in range(choices.below(3))] for _ in range(2)]

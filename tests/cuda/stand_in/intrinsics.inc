@@ -22,6 +22,7 @@ static Machine* machine;
 
 #define __umulhi(a, b) (unsigned)((unsigned long long)(unsigned)(a) * (b) >> 32)
 #define __fmul_rn(a, b) ((a) * (b))
+#define __fdividef(a, b) ((a) / (b))
 #define __dmul_rn(a, b) ((a) * (b))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
