@@ -42,7 +42,7 @@ class CudaBackend final : public GpuBackend {
     const Pattern placing{.name = "CudaPlacing", .rewrite = place_narrow};
     const std::optional<DType> narrow = narrow_type(options().precision);
     const Pattern pooling{.name = "CudaPooling", .rewrite = [&](const Site& at) { return pool_narrow(at, *narrow); }};
-    const Pattern bias{.name = "FuseEpilogues", .rewrite = add_bias_in_product};
+    const Pattern bias{.name = "FuseEpilogues", .rewrite = add_terms_in_product};
     // The first two must see their composites before those are decomposed. The fusions are written for the CPU.
     PatternList first{&attention, &padding};
     std::ranges::copy_if(patterns, std::back_inserter(first), [&](const Pattern* pattern) {
@@ -80,7 +80,7 @@ class CudaBackend final : public GpuBackend {
 
   bool takes_strides(const Node& node, std::size_t input, const Layout& layout) const override {
     if (is_for_library(node)) {
-      return input >= operands_for_library(node) || layout_for_library(node, input, layout) == layout;
+      return is_left_out(node, input) || layout_for_library(node, input, layout) == layout;
     }
     return is_bundle(node) ? bundle_takes_strides(node, input)
                            : !runs_by_host(node) && generated_takes_strides(node, input, layout);
@@ -89,7 +89,7 @@ class CudaBackend final : public GpuBackend {
   bool may_overwrite(const Node& node, std::size_t input, std::size_t output) const override {
     if (is_bundle(node)) return bundle_may_overwrite(node, input, output);
     if (is_collective(node)) return collectives::may_overwrite(node, input, output);
-    return !is_for_library(node) && !runs_by_host(node) && generated_may_overwrite(node, input, output);
+    return !runs_by_host(node) && generated_may_overwrite(node, input, output);
   }
 
   std::unique_ptr<Executable> compile(const Plan& plan) const override { return make_executable(plan, workshop_); }

@@ -6,6 +6,8 @@
 namespace intaglio::cuda {
 
 void generate_product(Job& job, const Step& step);
+/// For a `fused` product with no bounds, whose bias is a row.
+void generate_product_with_terms(Job& job, const Step& step);
 void generate_gather(Job& job, const Step& step);
 void generate_scatter(Job& job, const Step& step);
 void generate_require(Job& job, const Step& step);

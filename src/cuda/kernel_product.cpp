@@ -4,6 +4,7 @@
 #include "cuda/kernel_region.h"
 #include "cuda/kernel_values.h"
 #include "cuda/kernel_walk.h"
+#include "ir/fused.h"
 #include "ir/matmul.h"
 #include "ir/op.h"
 
@@ -134,6 +135,24 @@ void generate_product(Job& job, const Step& step) {
   } else {
     generate_tiled_product(job, step, walks);
   }
+}
+
+void generate_product_with_terms(Job& job, const Step& step) {
+  const Access& result = step.outputs[0];
+  const Shape& shape = result.layout.shape;
+  // The result may lie over the addend.
+  const Access product = job.scratch(lane_of(result.dtype), shape);
+  generate_product(job, {.node = step.node, .inputs = step.inputs, .outputs = {product}});
+  RegionBuilder r(shape);
+  int sum = r.read(product);
+  const auto add = [&](const Access& term) { sum = r.apply(op::Add, sum, r.cast(r.read(term), product.dtype)); };
+  if (Access bias = step.inputs[2]; !is_left_out(*step.node, 2)) {
+    bias.layout = {shape, concatenated(Ints(shape.size() - 1), bias.layout.strides), bias.layout.offset};
+    add(bias);
+  }
+  if (!is_left_out(*step.node, 3)) add(step.inputs[3]);
+  r.write(sum, result);
+  generate_region(job, std::move(r).finish());
 }
 
 }  // namespace intaglio::cuda

@@ -60,6 +60,13 @@ void generate_concat(Job& job, const Step& step) {
   job.kernels.launches = side_by_side(std::move(job.kernels.launches));
 }
 
+bool only_adds_to_rows(const Node& fused) {
+  const Shape& shape = fused.type().shape;
+  return &base_of(fused) == &op::MatMul &&
+         (is_left_out(fused, 2) || (!shape.empty() && fused[2].size() == shape.back())) &&
+         fused.attributes.real("low") == -INFINITY && fused.attributes.real("high") == INFINITY;
+}
+
 using Generator = void (*)(Job&, const Step&);
 
 Generator generator_of(const Node& node) {
@@ -68,6 +75,7 @@ Generator generator_of(const Node& node) {
     if (!is_float(node.type().dtype) || size.empty() || element_count(size) > 256) return nullptr;
     return node.is(op::MaxPool) ? generate_max_pool : generate_overlap_add;
   }
+  if (node.is(op::Fused)) return only_adds_to_rows(node) ? generate_product_with_terms : nullptr;
   const auto generators = std::to_array<std::pair<const Op*, Generator>>({
       {&op::MatMul, generate_product},
       {&op::Pad, generate_pad},
@@ -97,6 +105,7 @@ bool generated_takes_strides(const Node& node, std::size_t /*input*/, const Layo
 bool generated_may_overwrite(const Node& node, std::size_t input, std::size_t output) {
   // An update's gradient stands between the weight and its moments.
   if (node.is(op::SgdUpdate) || node.is(op::AdamUpdate)) return input == (output == 0 ? 0 : output + 1);
+  if (node.is(op::Fused)) return input == 3;
   return input == 0 && (node.is(op::Scatter) || node.is(op::Require) || node.is(op::CrossEntropyGradient));
 }
 

@@ -24,7 +24,7 @@ inline constexpr std::size_t kOperandAlignment = 16;
 struct Problem {
   /// The arrays are listed with the results last. Those in brackets may be left out.
   enum class Kind : std::uint8_t {
-    Product,            ///< a {batch, m, k}, b {batch, k, n}, [bias {n}]; y {batch, m, n}
+    Product,            ///< a {batch, m, k}, b {batch, k, n}, [bias {n}], [addend, like y]; y {batch, m, n}
     Convolution,        ///< x, filter; y. All have their channels last.
     InputGradient,      ///< y, filter; x
     FilterGradient,     ///< x, y; filter

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "cuda/action.h"
 #include "cuda/problems.h"
-#include "ir/fused.h"
 #include "ir/op.h"
 
 namespace intaglio::cuda {
@@ -35,32 +34,12 @@ Action staging_copy(const LibraryArray& array, const Layout& wanted, const Setti
   return assembler.generated(array.is_result ? copy_step(staged, own) : copy_step(own, staged), two);
 }
 
-Action generated_product(const Step& step, const Setting& setting, Assembler& assembler) {
-  const Node& node = *step.node;
-  const Node plain{.op = &op::MatMul, .inputs = {node[0], node[1]}, .attributes = node.attributes, .types = node.types};
-  Kernels kernels =
-      generate({.node = &plain, .inputs = {step.inputs[0], step.inputs[1]}, .outputs = step.outputs}, setting);
-  if (node.is(op::Fused)) {
-    const Access& y = step.outputs[0];
-    Access bias = step.inputs[2];
-    bias.layout = {y.layout.shape, {0, 0, 1}, bias.layout.offset};
-    const Region sum{y.layout.shape,
-                     {{&op::Input, y.dtype, {0, kNone, kNone}},
-                      {&op::Input, y.dtype, {1, kNone, kNone}},
-                      {&op::Add, y.dtype, {0, 1, kNone}}},
-                     {2}};
-    std::ranges::move(generate({.region = sum, .inputs = {y, bias}, .outputs = {y}}, setting).launches,
-                      std::back_inserter(kernels.launches));
-  }
-  return assembler.launching(std::move(kernels));
-}
-
 }  // namespace
 
 Action library_action(const Step& step, const Setting& setting, Assembler& assembler) {
   const Node& node = *step.node;
   std::vector<LibraryArray> arrays;
-  for (std::size_t i = 0; i < operands_for_library(node); ++i) arrays.push_back({step.inputs[i]});
+  for (const std::int64_t input : operands_for_library(node)) arrays.push_back({step.inputs[input]});
   for (const Access& output : step.outputs) arrays.push_back({output, true});
   std::vector<Layout> layouts;
   for (LibraryArray& array : arrays) {
@@ -69,7 +48,7 @@ Action library_action(const Step& step, const Setting& setting, Assembler& assem
     layouts.push_back(layout_for_library(node, layouts.size(), array.is_staged ? Layout::dense(given.shape) : given));
   }
   const Choice choice = assembler.device.choose(problem_of(node, assembler.precision, layouts));
-  if (!choice.routine && node.attributes.has(kForLibrary)) return generated_product(step, setting, assembler);
+  if (!choice.routine && node.attributes.has(kForLibrary)) return assembler.generated(step, setting);
   if (!choice.routine) {
     fail<Error>("there is no kernel for {} of {}, because {}{}", node.op->name, node.type(), choice.refusal,
                 is_convolution(node) ? "" : "\nSwitch the pattern RecogniseAttention off.");

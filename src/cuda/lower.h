@@ -33,7 +33,8 @@ Value ungrouped(Value x, const Names& groups, const std::string& term, const Sha
 
 /// Writes a product as cuBLASLt's batch of matrices.
 Replacement as_matrices(const Site& at);
-Replacement add_bias_in_product(const Site& at);
+/// A bias, and a tensor that is stored anyway.
+Replacement add_terms_in_product(const Site& at);
 Replacement cancel_casts(const Site& at);
 /// Joins and pads in 16 bits where that changes no result.
 Replacement place_narrow(const Site& at);

@@ -54,6 +54,21 @@ Replacement with_whole_rows(const Node& node, const Equation& equation, double m
   return {};
 }
 
+bool is_bias_of(Value product, Value term) {
+  if (!term.is(op::Broadcast)) return false;
+  const Value row = term.node()[0];
+  const std::int64_t columns = product.shape()[2];
+  return product.shape()[0] == 1 && row.size() == columns && row.rank() > 0 && row.shape().back() == columns &&
+         term.shape().back() == columns && !uniform_value(row);
+}
+
+/// Element-wise work is better left to fuse with the sum, and so is all that is decomposed into it.
+bool is_stored_densely(Value x) {
+  const auto [base, layout] = Viewed(x);
+  const Node& maker = base.node();
+  return layout.is_dense() && !maker.is(op::Full) && (maker.inputs.empty() || maker.attributes.has(kForLibrary));
+}
+
 Ints around_space(const Ints& counts) { return concatenated({0}, counts, {0}); }
 
 }  // namespace
@@ -100,30 +115,31 @@ Replacement as_matrices(const Site& at) {
 }
 
 // Relu is left to the next region: cuBLASLt does not promise that its own keeps a NaN.
-Replacement add_bias_in_product(const Site& at) {
+Replacement add_terms_in_product(const Site& at) {
   for (std::size_t side = 0; side < 2 && at.node.is(op::Add); ++side) {
     Value y = at.node[side];
     while ((y.is(op::Reshape) || is_widening(y)) && at.uses(y) == 1) y = y.node()[0];
+    if (!y.node().attributes.has(kForLibrary) || at.uses(y) != 1) continue;
+    const Node& product = y.node();
+    Graph& graph = y.graph();
+    Values operands = product.inputs;
+    if (y.is(op::MatMul)) operands.insert(operands.end(), {graph.full({y.dtype(), {1}}, 0), graph.full(y.type(), 0)});
+    const auto is_free = [&](std::size_t input) { return y.is(op::MatMul) || is_left_out(product, input); };
     const Value term = at.node[1 - side];
-    if (!y.is(op::MatMul) || !y.node().attributes.has(kForLibrary) || at.uses(y) != 1 || !term.is(op::Broadcast)) {
+    if (is_free(2) && is_bias_of(y, term)) {
+      const Value row = term.node()[0];
+      operands[2] = reshape(viewed_alike(row, cast(unviewed(row), y.dtype())), {row.size()});
+    } else if (is_free(3) && term.dtype() == y.dtype() && is_stored_densely(term)) {
+      operands[3] = reshape(term, y.shape());
+    } else {
       continue;
     }
-    const Value row = term.node()[0];
-    const std::int64_t columns = y.shape()[2];
-    if (y.shape()[0] != 1 || row.size() != columns || row.shape().back() != columns || term.shape().back() != columns ||
-        uniform_value(row)) {
-      continue;
-    }
-    Attributes attributes = y.node().attributes;
+    Attributes attributes = product.attributes;
     attributes.set("of", std::string(op::MatMul.name));
     attributes.set("low", -static_cast<double>(INFINITY));
     attributes.set("high", static_cast<double>(INFINITY));
-    Graph& graph = y.graph();
-    graph.origin = y.node().origin;  // which decides on TF32
-    const Value bias = viewed_alike(row, cast(unviewed(row), y.dtype()));
-    const Value sum =
-        apply(op::Fused, {y.node()[0], y.node()[1], reshape(bias, {columns}), graph.full(y.type(), 0)}, attributes);
-    return reshape(cast(sum, term.dtype()), term.shape());
+    graph.origin = product.origin;  // which decides on TF32
+    return reshape(cast(apply(op::Fused, std::move(operands), attributes), term.dtype()), term.shape());
   }
   return {};
 }

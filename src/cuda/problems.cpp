@@ -98,7 +98,11 @@ bool suits_cudnn(const Node& convolution) {
 
 Ints channels_last(std::int64_t rank) { return concatenated({0}, range(2, rank), {1}); }
 
-std::size_t operands_for_library(const Node& node) { return node.is(op::Fused) ? 3 : node.inputs.size(); }
+Ints operands_for_library(const Node& node) {
+  Ints operands = range(std::ssize(node.inputs));
+  std::erase_if(operands, [&](std::int64_t input) { return is_left_out(node, input); });
+  return operands;
+}
 
 Layout layout_for_library(const Node& node, std::size_t array, const Layout& given) {
   if (is_convolution(node) && array == filter_of(node)) {
@@ -119,7 +123,7 @@ Problem problem_of(const Node& node, Precision precision, std::span<const Layout
     const std::size_t array = layouts.size();
     layouts.push_back(layout_for_library(node, array, array < given.size() ? given[array] : Layout::dense(shape)));
   };
-  for (std::size_t i = 0; i < operands_for_library(node); ++i) add(node[i].shape());
+  for (const std::int64_t input : operands_for_library(node)) add(node[input].shape());
   for (const Type& type : node.types) add(type.shape);
 
   const DType dtype = node.type().dtype;

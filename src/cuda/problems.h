@@ -20,8 +20,8 @@ bool suits_cudnn(const Node& convolution);
 /// The order of a filter's axes in which cuDNN is fastest: the input channels last.
 Ints channels_last(std::int64_t rank);
 
-/// A node's arrays are its operands, but for a fused product's addend, and then its results.
-std::size_t operands_for_library(const Node& node);
+/// A node's arrays are these of its operands, and then its results. A term of a product may be left out.
+Ints operands_for_library(const Node& node);
 /// The layout in which the library takes an array: the one given, if that will do.
 Layout layout_for_library(const Node& node, std::size_t array, const Layout& given);
 /// With no layouts given, all are as dense as the library allows.

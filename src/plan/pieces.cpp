@@ -125,7 +125,7 @@ class Cutter {
   void accumulate(const Node& node, Values operands) {
     Value& total = wholes_[node.first_value_id];
     Attributes attributes = node.attributes;
-    if (total && node.is(op::MatMul) && total.dtype() == DType::Float32) {
+    if (total && node.is(op::MatMul) && node.type().dtype == DType::Float32) {
       // The product adds as it stores, so there is never a second tensor of this size.
       attributes.set("of", std::string(op::MatMul.name));
       attributes.set("low", -double{INFINITY});

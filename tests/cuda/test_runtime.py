@@ -227,6 +227,38 @@ def test_attention_goes_to_cudnn(mask):
     assert any("sub+max" in name for name in kernels) == (mask == "fed")  # only that one is made into a bias
 
 
+@pytest.mark.parametrize("precision", ["native", "bf16"])
+def test_a_product_is_summed_piece_by_piece_under_a_limit(precision):
+    model = parse(
+        "(float[96,8] x) => (y) { h = MatMul(x, w1)  t = Tanh(h)  y = MatMul(t, w2) }",
+        w1=normal(8, 64) / 3,
+        w2=normal(64, 4) / 8,
+    )
+    feeds = {"x": normal(96, 8), "target": normal(96, 4)}
+    assert gradients_on_both(model, feeds, precision=precision, memory_limit=20_000)["pieces"] > 1
+
+
+@pytest.mark.parametrize("order", ["Add(p, wb)  y = Add(s, r)", "Add(r, p)  y = Add(s, wb)"])
+@pytest.mark.parametrize("rows", [5, 21])
+def test_a_product_adds_a_bias_and_a_stored_term(order, rows):
+    model = parse(
+        f"(float[{rows},16] x) => (y) {{ r = MatMul(x, w1)  t = Tanh(r)  p = MatMul(t, w2)  s = {order} }}",
+        w1=normal(16, 16) / 4,
+        w2=normal(16, 16, seed=1) / 4,
+        wb=normal(16),
+    )
+    feeds = {"x": normal(rows, 16), "target": normal(rows, 16)}
+    gradients_on_both(model, feeds)
+    assert ig.InferenceSession(model, device="cuda").plan(None, {"x": feeds["x"]})["kernels"] == 3
+
+
+def test_terms_are_added_to_a_product_that_cublas_refuses():
+    many = 65536
+    model = parse(f"(float[{many},2,2] x) => (y) {{ r = MatMul(x, x)  p = MatMul(r, x)  y = Add(p, x) }}")
+    x = normal(many, 2, 2)
+    assert_close(ig.InferenceSession(model, device="cuda").run(None, {"x": x})[0], x @ x @ x + x, 1e-4, 1e-4)
+
+
 def test_a_recurrent_layer_is_replayed():
     model = parse(
         '(float[5,3,3] x) => (y) { "", y = GRU<hidden_size = 5>(x, w, wr) }',

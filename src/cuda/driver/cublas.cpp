@@ -47,7 +47,10 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(
 /// A product, as cuBLASLt describes it.
 struct Description {
   Description(const BlasCalls& calls, const Problem& problem)
-      : lt(calls), is_double(problem.element == Problem::Element::Float64), has_bias(problem.count == 4) {
+      : lt(calls),
+        is_double(problem.element == Problem::Element::Float64),
+        has_bias(problem.arrays[2].rank == 1),
+        has_addend(problem.count == (has_bias ? 5 : 4)) {
     constexpr std::array kTypes{CUDA_R_64F, CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
     const cublasComputeType_t arithmetic = is_double             ? CUBLAS_COMPUTE_64F
                                            : problem.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -90,7 +93,7 @@ struct Description {
   cublasLtMatrixLayout_t operator[](std::size_t matrix) const { return matrices[matrix].get(); }
 
   const BlasCalls& lt;
-  bool is_double, has_bias;
+  bool is_double, has_bias, has_addend;
   Owned<cublasLtMatmulDesc_t> operation{nullptr, lt.cublasLtMatmulDescDestroy};
   std::vector<Owned<cublasLtMatrixLayout_t>> matrices;
   /// The bias's address is part of the description.
@@ -106,13 +109,14 @@ class BlasRoutine final : public Routine {
 
   void enqueue(std::span<std::byte* const> arrays, std::byte* scratch, Stream stream) const override {
     const Description& p = *product_;
-    const std::array doubles{1.0, 0.0};
-    const std::array floats{1.0F, 0.0F};
+    const std::array doubles{0.0, 1.0};
+    const std::array floats{0.0F, 1.0F};
     const auto factor = [&](std::size_t i) { return p.is_double ? static_cast<const void*>(&doubles[i]) : &floats[i]; };
     const std::scoped_lock lock(p.mutex);
     if (p.has_bias) p.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<std::uintptr_t>(arrays[2]));
-    p.lt.check(p.lt.cublasLtMatmul(p.lt.handle, p.operation.get(), factor(0), arrays[1], p[0], arrays[0], p[1],
-                                   factor(1), arrays.back(), p[2], arrays.back(), p[2], &algorithm_,
+    const std::byte* addend = arrays[arrays.size() - (p.has_addend ? 2 : 1)];
+    p.lt.check(p.lt.cublasLtMatmul(p.lt.handle, p.operation.get(), factor(1), arrays[1], p[0], arrays[0], p[1],
+                                   factor(p.has_addend ? 1 : 0), addend, p[2], arrays.back(), p[2], &algorithm_,
                                    scratch_bytes_ > 0 ? scratch : nullptr, scratch_bytes_, stream));
   }
 

@@ -136,15 +136,17 @@ class Evaluation {
     Index weight;
     for_indices(y.sizes, [&](const Index& place) {
       for_indices(one_filter, [&](const Index& tap) {
+        bool is_inside = true;
         source = place;
         source[1] = (place[1] / outputs_in_group * filter.sizes[1]) + tap[1];
         for (std::size_t axis = 2; axis < place.size(); ++axis) {
           source[axis] = (place[axis] * strides[axis - 2]) + (tap[axis] * dilations[axis - 2]) - pads[axis - 2];
-          if (source[axis] < 0 || source[axis] >= x.sizes[axis]) return;
+          is_inside = is_inside && source[axis] >= 0 && source[axis] < x.sizes[axis];
         }
         weight = tap;
         weight[0] = place[1];
-        const std::array terms{&x[source], &filter[weight], &y[place]};
+        double padding = 0;
+        const std::array terms{is_inside ? &x[source] : &padding, &filter[weight], &y[place]};
         *terms[result] += *terms[(result + 1) % 3] * *terms[(result + 2) % 3];
       });
     });
