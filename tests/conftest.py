@@ -10,9 +10,6 @@ import pytest
 
 import intaglio as ig
 
-# What these assert holds only for the CPU's back end.
-CPU_ONLY = ()
-
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="takes the place of the CPU in sessions and in the program")
@@ -24,8 +21,8 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("device") == "cpu":
         return
     for item in items:
-        if any(part in item.nodeid for part in CPU_ONLY):
-            item.add_marker(pytest.mark.skip(reason="it is about the CPU's back end"))
+        if mark := item.get_closest_marker("cpu_only"):
+            item.add_marker(pytest.mark.skip(reason=mark.args[0]))
 
 
 @pytest.hookimpl(wrapper=True)

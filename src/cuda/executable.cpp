@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cuda/action.h"
 #include "cuda/parcel.h"
+#include "intaglio/interrupt.h"
 
 namespace intaglio::cuda {
 namespace {
@@ -181,6 +182,7 @@ class GpuExecutable final : public Executable {
   std::size_t scratch_bytes() const override { return program_.scratch_bytes(); }
 
   void run(const Invocation& invocation) const override {
+    InterruptCheck::poll();
     const std::scoped_lock lock(workshop_);
     try {
       program_.run(invocation);

@@ -10,7 +10,8 @@ namespace {
 
 std::string name_of(const Step& step) {
   if (step.node) {
-    std::string name = text("{}{}", &base_of(*step.node) != step.node->op ? "fused " : "", base_of(*step.node).name);
+    std::string name(&base_of(*step.node) != step.node->op ? "fused" : step.node->op->name);
+    if (step.node->attributes.has("of")) name += " " + step.node->attributes.string("of");
     if (step.node->attributes.has("equation")) name += " " + step.node->attributes.string("equation");
     if (step.body) return text("{} of {} trips", name, LoopParts(*step.node).trips);
     for (std::size_t i = 0; i < std::min<std::size_t>(step.inputs.size(), 2); ++i) {

@@ -26,7 +26,9 @@ TESTS = {
     "tests/python/test_backend_gradients.py --every=24": 132,
     "tests/cuda": 2,
     "tests/python/test_training.py --every=4": 132,
+    "tests/python/test_interrupts.py::test_no_step_stops_between_the_updates_of_two_weights": 132,
 }
+RANDOM_GRAPHS = 400
 
 
 def run_tests(*flags, **settings):
@@ -133,6 +135,12 @@ def main(build, yardstick=None):
     say(f"Compiled {len(list(tested.glob('*/*.cu')))} kernels for the host")
     if not run_tests():
         sys.exit("Tests fail on the stand-in.")
+    subprocess.run(
+        [sys.executable, "-m", "tests.graphs", f"--count={RANDOM_GRAPHS}", f"--jobs={JOBS}"],
+        cwd=ROOT,
+        env=os.environ | {"INTAGLIO_TEST_DEVICE": "cuda", "INTAGLIO_STAND_IN_MULTIPROCESSORS": "2"},
+        check=True,
+    )
 
     if library := real_nvrtc(folder.parent):
         shutil.copytree(tested, planned, ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True)

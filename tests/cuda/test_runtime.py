@@ -77,9 +77,8 @@ def test_all_weights_are_updated_by_one_kernel():
     for _ in range(3):
         trainer.step(examples(16))
     profile = trainer.report()["profile"]
-    assert [
-        kernel["name"].split()[0] for kernel in profile if "bundle" in kernel["name"] or "update" in kernel["name"]
-    ] == ["cuda_bundle"]
+    updates = [kernel["name"].partition(" [")[0] for kernel in profile if "update" in kernel["name"]]
+    assert updates == ["cuda_bundle adam_update"]
     assert sum(kernel["seconds"] for kernel in profile) > 0
 
 
@@ -300,6 +299,18 @@ def test_a_missing_gpu_is_named():
         ig.InferenceSession(parse(DOUBLE), device="cuda:99")
     with pytest.raises(ig.OptionError, match="there is no device"):
         ig.InferenceSession(parse(DOUBLE), device="cuda:-1")
+
+
+@on_stand_in
+def test_a_step_that_would_not_fit_gets_a_limit(monkeypatch, caplog):
+    def plan():
+        return trainer_for(classifier(), device="cuda").plan(examples(1 << 20))
+
+    free = plan()
+    monkeypatch.setenv("INTAGLIO_STAND_IN_MEMORY", str(free["arena_bytes"]))
+    report = plan()
+    assert report["arena_bytes"] <= report["memory_limit"] < free["arena_bytes"]
+    assert (free["memory_limit"], "and the GPU has room for" in caplog.text) == (None, True)
 
 
 def test_out_of_memory_says_how_much_was_needed():

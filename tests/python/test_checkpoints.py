@@ -298,7 +298,8 @@ class Tell:
     def on_step(self, progress):
         os.write(1, b".")
 trainer = ig.TrainingSession("model.onnx", loss=ig.losses.CrossEntropy("logits", "labels"), threads=1, seed=5,
-                             optimizer=ig.optim.AdamW(lr=0.01), training_mode=True, accumulate=3)
+                             optimizer=ig.optim.AdamW(lr=0.01), training_mode=True, accumulate=3,
+                             device=os.environ.get("INTAGLIO_TEST_DEVICE", "cpu"))
 trainer.fit(dict(np.load("data.npz")), batch_size=8, epochs=int(sys.argv[1]), validation_split=0.2, keep_best=True,
             schedule="cosine", checkpoint="run.ckpt", checkpoint_every=int(sys.argv[2]), resume=True, callbacks=Tell())
 """

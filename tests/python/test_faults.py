@@ -65,6 +65,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("fault", ["File too large", "Permission denied"])
+@pytest.mark.cpu_only("CUDA does not survive a fork")
 def test_a_full_disk_or_a_read_only_folder_loses_nothing(writer, fault):
     trainer = trainer_for(classifier(), lora=ig.LoRA(["w1"], rank=2))
     trainer.fit(examples(8))
@@ -105,6 +106,7 @@ def test_saving_over_a_mapped_file(tmp_path, external):
 
 
 @pytest.mark.parametrize("external", [False, True])
+@pytest.mark.cpu_only("CUDA does not survive a fork")
 def test_another_program_writes_into_a_mapped_file(tmp_path, external):
     model = ig.load(saved_large_model(tmp_path / "model.onnx", 3, external))
     session, trainer = ig.InferenceSession(model, threads=1), trainer_for(model, loss="y")
@@ -121,6 +123,7 @@ def test_another_program_writes_into_a_mapped_file(tmp_path, external):
     assert in_child(use) == 0
 
 
+@pytest.mark.cpu_only("CUDA does not survive a fork")
 def test_a_fork_while_other_threads_run_and_compile():
     model = parse("(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
     session, x = ig.InferenceSession(model, threads=2), normal(700, 64)
@@ -157,6 +160,7 @@ def test_a_fork_while_another_thread_trains_is_refused_in_the_child_only():
         assert len(running.result()) == 1
 
 
+@pytest.mark.cpu_only("CUDA does not survive a fork")
 def test_a_child_of_an_idle_session_trains_as_its_parent_does():
     trainer, twin = trainer_for(classifier(), threads=2), trainer_for(classifier(), threads=2)
     for each in (trainer, twin, twin):

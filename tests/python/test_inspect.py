@@ -67,6 +67,7 @@ def describe(model, **options):
     return ig.inspect(model, threads=1, **options).to_dict()
 
 
+@pytest.mark.cpu_only("an inspection plans for the CPU")
 def test_it_agrees_with_a_session():
     feeds = examples(5)
     loss = ig.losses.CrossEntropy("logits", "labels")

@@ -114,7 +114,7 @@ def test_inference_is_cut_too():
 def test_a_refusal_gives_a_limit_that_does():
     model, feeds = residual_network(layers=2, rows=64)
     trainer = trainer_for(model, feeds, memory_limit=100)
-    with pytest.raises(ig.Error, match=r"largest tensors are:\n +8.19 kB, float32.*\[64, 32\], of ") as refusal:
+    with pytest.raises(ig.Error, match=r"largest tensors are:\n +8.19 kB, float32.*\[(1, )?64, 32\], of ") as refusal:
         trainer.step(feeds)
     assert all(np.array_equal(value, trainer.weights()[name]) for name, value in model.weights().items())
     exact, rounded = re.search(r"least that would do is (\d+) bytes \((.*?)\)", str(refusal.value)).groups()
@@ -123,6 +123,7 @@ def test_a_refusal_gives_a_limit_that_does():
         assert report["arena_bytes"] <= report["memory_limit"]
 
 
+@pytest.mark.cpu_only("a GPU repeats work within its kernels instead")
 def test_what_is_next_to_free_is_not_stored():
     rows, width, layers = 512, 1536, 8
     b = ig.Builder(opset=21)
@@ -138,6 +139,7 @@ def test_what_is_next_to_free_is_not_stored():
     assert thrifty["flops"] == plain["flops"]
 
 
+@pytest.mark.cpu_only("a GPU repeats work within its kernels instead")
 def test_chains_do_not_add_to_the_arena_of_a_transformer():
     rows, width = 1024, 384
     b = ig.Builder(opset=21)
@@ -155,6 +157,7 @@ def test_chains_do_not_add_to_the_arena_of_a_transformer():
     assert chained["arena_bytes"] <= plain["arena_bytes"]
 
 
+@pytest.mark.cpu_only("a GPU updates all weights at once")
 def test_each_of_many_weights_is_updated_as_soon_as_its_gradient_is_there():
     b = ig.Builder(opset=21)
     x = b.input("x", "float32", [1, 64])
@@ -166,12 +169,13 @@ def test_each_of_many_weights_is_updated_as_soon_as_its_gradient_is_there():
     assert report["arena_bytes"] < report["weight_bytes"] / 10
 
 
-def test_hints_force_and_forbid():
+def test_hints_force_and_forbid(chosen_device):
     model, feeds = residual_network()
     expected, free = trained(model, feeds)
     found, forced = trained(model, feeds, recompute={"Tanh*": True})
     assert forced["recomputed"] >= 7
-    assert forced["arena_bytes"] < free["arena_bytes"]
+    if chosen_device == "cpu":  # a GPU does not store these results in the first place
+        assert forced["arena_bytes"] < free["arena_bytes"]
     assert all(np.array_equal(found[name], value) for name, value in expected.items())
 
     options = {"memory_limit": free["arena_bytes"] * 3 // 4, "recompute": {"MatMul*": False}, "profile": True}
@@ -223,6 +227,7 @@ def step_under_a_cap(**options):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.cpu_only("it caps the host's memory")
 def test_a_step_that_would_not_fit_gets_a_limit():
     def run(options):
         code = f"import test_memory; test_memory.step_under_a_cap({options})"

@@ -78,7 +78,9 @@ def test_every_optional_rewrite_has_a_site():
 
 
 @pytest.mark.parametrize("name", SITES)
-def test_a_rewrite_fires_when_on_and_keeps_results_and_gradients(name):
+def test_a_rewrite_fires_when_on_and_keeps_results_and_gradients(name, chosen_device):
+    if name == "Winograd" and chosen_device != "cpu":
+        pytest.skip("on a GPU, cuDNN chooses the algorithm")
     model = model_with(SITES[name])
     assert name in fired(model, {name: True})
     assert name not in fired(model, {name: False})
@@ -105,6 +107,7 @@ def test_the_divisor_gradient_is_lowered_at_every_level():
 
 
 @pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.cpu_only("a GPU updates all weights at once")
 def test_an_update_that_makes_its_gradient_keeps_every_bit(tied):
     head = "t = Transpose(table)  y = MatMul(e, t)" if tied else "y = MatMul(e, head)"
     weights = {"table": normal(2100, 130) / 9} | ({} if tied else {"head": normal(130, 2100, seed=1) / 9})
@@ -121,6 +124,7 @@ def test_an_update_that_makes_its_gradient_keeps_every_bit(tied):
         assert found[0][name].tobytes() == found[1][name].tobytes() != initial.tobytes()
 
 
+@pytest.mark.cpu_only("a GPU has no chains")
 def test_a_chain_never_stores_what_passes_along_it():
     nodes = """t = Transpose<perm = [0, 3, 1, 2]>(x)  a = Conv<pads = [1, 1, 1, 1]>(t, wide)  b = Relu(a)
         c = Conv<group = 64, pads = [1, 1, 1, 1]>(b, deep)  y = Conv(c, narrow)"""
@@ -133,6 +137,7 @@ def test_a_chain_never_stores_what_passes_along_it():
 
 
 @pytest.mark.parametrize("given", ["0", "-5", "1kB", "99999999999"])
+@pytest.mark.cpu_only("a GPU has no chains")
 def test_the_size_of_a_strip_must_be_a_number(given, monkeypatch):
     monkeypatch.setenv("INTAGLIO_STRIP_BYTES", given)
     with pytest.raises(ig.OptionError, match=f"INTAGLIO_STRIP_BYTES.*{given}"):
