@@ -172,8 +172,8 @@ template <class T> DEVICE T power(T base, T exponent) {
   return (T)result;
 }
 // This division is within two units of the last place. The exact one takes a fifth of a GELU's instructions.
-DEVICE float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
-DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+DEVICE float sigmoid(float x) { const float e = expf(-fabsf(x)); return __fdividef(x < 0 ? e : 1, 1 + e); }
+DEVICE double sigmoid(double x) { const double e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }
 // The GPU's pow may fall just short of a whole result, which a cast to an integer would then truncate.
 DEVICE float snapped(float y, float a, float b) { return b >= 0 && a == rintf(a) && b == rintf(b) ? rintf(y) : y; }
 DEVICE double snapped(double y, double a, double b) { return b >= 0 && a == rint(a) && b == rint(b) ? rint(y) : y; }

@@ -20,7 +20,7 @@ void expect_chains_agree(const Example& example, double tolerance) {
     for (const auto& [threads, strip_bytes] : {std::pair(1, 1), {2, 700}, {3, 1}, {1, 5000}, {5, 1}}) {
       const Compiled compiled =
           run_compiled(example, {}, {.threads = threads, .target = target, .strip_bytes = strip_bytes});
-      EXPECT_TRUE(compiled.report.patterns.contains("FuseChains") || threads > 2 || test_device() != "cpu");
+      EXPECT_TRUE(compiled.report.patterns.contains("FuseChains") || threads > 2 || is_on_gpu());
       EXPECT_TRUE(are_close(compiled.results, expected, tolerance))
           << text("on {}, {} threads, {} bytes", cpu::name_of(target), threads, strip_bytes);
     }

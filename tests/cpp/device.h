@@ -11,4 +11,6 @@ inline std::string test_device() {
   return name ? name : "cpu";
 }
 
+inline bool is_on_gpu() { return test_device() != "cpu"; }
+
 }  // namespace intaglio

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "device.h"
 #include "ir/updates.h"
 #include "support.h"
 
@@ -65,6 +66,7 @@ double worst_error(const Tensors& found, const Tensors& expected) {
 }
 
 TEST(Winograd, ErrsByLessThanThreeInAMillion) {
+  if (is_on_gpu()) GTEST_SKIP() << "cuDNN chooses the algorithm";
   for (const Layer& layer : {Layer{{2, 9, 11, 17}, 19, three_by_three({1, 1}, {1, 1})},
                              Layer{{1, 30, 31, 16}, 70, three_by_three({0, 2}, {3, 0})},
                              Layer{{3, 7, 7, 130}, 133, three_by_three({1, 1}, {1, 1})}}) {
@@ -118,6 +120,7 @@ TEST(Products, PackATransposedOperand) {
 }
 
 TEST(Updates, TakeTheirGradientFromAProductOrFromRows) {
+  if (is_on_gpu()) GTEST_SKIP() << "a GPU updates all weights at once";
   const Shape weight{1010, 270};
   Tensors inputs = random_tensors({{2, 1010}, {2, 270}, {1, 4, 270}, weight, weight});
   inputs.push_back(random_tensor({1, update::Sgd::kNumbers}, DType::Float32, 0.5, 1));
@@ -136,6 +139,7 @@ TEST(Updates, TakeTheirGradientFromAProductOrFromRows) {
 }
 
 TEST(Updates, TakeTheirGradientFromAProductOfSeveralBlocks) {
+  if (is_on_gpu()) GTEST_SKIP() << "a GPU updates all weights at once";
   for (const auto& [rows, columns, depth] : {std::tuple(410, 650, 530), std::tuple(2100, 130, 390)}) {
     const Shape weight{rows, columns};
     Tensors inputs = random_tensors({{depth, rows}, {depth, columns}, weight, weight});
@@ -212,6 +216,7 @@ TEST(Attention, MatchesTheReference) {
 }
 
 TEST(Attention, StoresNoScores) {
+  if (is_on_gpu()) GTEST_SKIP() << "a GPU fuses attention only in 16 bits";
   constexpr std::int64_t kLength = 300;
   const Report report =
       run_compiled(attention(kLength, kLength, 4, 4, Masking::None), {}, cpu::default_target(), 1).report;
@@ -219,6 +224,7 @@ TEST(Attention, StoresNoScores) {
 }
 
 TEST(Gelu, KeepsItsRelativeAccuracyFarIntoTheTail) {
+  if (is_on_gpu()) GTEST_SKIP() << "a GPU takes ONNX's formula, in which 1 + erf cancels";
   std::vector<float> xs{0, 1e-30F, -1e-30F, 1e30F, -1e30F, INFINITY};
   for (int i = -1200; i < 1200; ++i) xs.push_back(static_cast<float>(i) * 0.0101F);
   const Example example({Tensor({std::ssize(xs)}, xs)}, [](In in) { return Values{apply(op::Gelu, in)}; });

@@ -1,6 +1,7 @@
 // Every pattern fires, and leaves the results as the reference evaluator has them without it.
 #include <numbers>
 
+#include "device.h"
 #include "ir/fused.h"
 #include "ir/updates.h"
 #include "patterns/driver.h"
@@ -141,6 +142,7 @@ std::multimap<std::string, Formula> formulas() {
 Tensors inputs() { return random_tensors({{2, 3, 4}, {2, 3, 4}, {4}}); }
 
 TEST(Patterns, EachFiresAndKeepsTheResults) {
+  const Names for_cpu{"FuseChains", "FuseEpilogues", "FuseUpdates", "WidenProducts", "Winograd"};
   const std::multimap<std::string, Formula> all = formulas();
   for (const PatternInfo& pattern : patterns()) {
     EXPECT_TRUE(all.contains(pattern.name)) << "no formula for " << pattern.name;
@@ -149,8 +151,9 @@ TEST(Patterns, EachFiresAndKeepsTheResults) {
     const Example example(inputs(), formula);
     for (const Patterns& choice : {Patterns{"minimal", {{name, true}}}, Patterns{"all"}}) {
       const Compiled compiled = run_compiled(example, choice);
-      EXPECT_TRUE(compiled.report.patterns.contains(name)) << name << " at " << choice.level << ":\n"
-                                                           << to_text(example.graph);
+      EXPECT_TRUE(compiled.report.patterns.contains(name) || (is_on_gpu() && contains(for_cpu, name)))
+          << name << " at " << choice.level << ":\n"
+          << to_text(example.graph);
       EXPECT_TRUE(are_close(compiled.results, reference_results(example), 1e-5)) << name << " at " << choice.level;
     }
   }

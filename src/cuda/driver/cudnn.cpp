@@ -214,7 +214,10 @@ class Dnn final : public Library {
     }
     return found;
   } catch (const std::exception& error) {
-    return {.refusal = error.what()};
+    // Where no engine fits, the first line says only that.
+    const std::string_view message = error.what();
+    const std::size_t reason = message.find("Reason: ");
+    return {.refusal = std::string(message.substr(reason == std::string_view::npos ? 0 : reason))};
   }
 
   std::unique_ptr<Routine> restore(const Problem& /*problem*/, std::string_view record) override try {
