@@ -34,6 +34,7 @@ struct BlasCalls {
   INTAGLIO_ENTRY(cublasLtMatmulPreferenceDestroy);
   INTAGLIO_ENTRY(cublasLtMatmulAlgoGetHeuristic);
   INTAGLIO_ENTRY(cublasLtMatmulAlgoCheck);
+  INTAGLIO_ENTRY(cublasLtMatmulAlgoCapGetAttribute);
   INTAGLIO_ENTRY(cublasLtMatmul);
 
   void check(cublasStatus_t status) const {
@@ -156,17 +157,19 @@ class Blas final : public Library {
 
     const auto product = std::make_shared<const Description>(lt_, problem);
     const Description& p = *product;
-    std::vector<cublasLtMatmulHeuristicResult_t> choices(most);
+    constexpr int kSpares = 3;  // for those that turn out not to fit
+    std::vector<cublasLtMatmulHeuristicResult_t> choices(most + kSpares);
     int count = 0;
-    const cublasStatus_t status = lt_.cublasLtMatmulAlgoGetHeuristic(lt_.handle, p.operation.get(), p[0], p[1], p[2],
-                                                                     p[2], wishes, most, choices.data(), &count);
+    const cublasStatus_t status = lt_.cublasLtMatmulAlgoGetHeuristic(
+        lt_.handle, p.operation.get(), p[0], p[1], p[2], p[2], wishes, most + kSpares, choices.data(), &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) {
       return {.refusal = lt_.cublasLtGetStatusName(status)};
     }
     lt_.check(status);
     std::vector<std::unique_ptr<Routine>> routines;
     for (const cublasLtMatmulHeuristicResult_t& choice : std::span(choices).first(count)) {
-      if (choice.state == CUBLAS_STATUS_SUCCESS) routines.push_back(std::make_unique<BlasRoutine>(product, choice));
+      if (choice.state != CUBLAS_STATUS_SUCCESS || (p.has_addend && adds_only_in_place(choice.algo))) continue;
+      if (std::ssize(routines) < most) routines.push_back(std::make_unique<BlasRoutine>(product, choice));
     }
     if (routines.empty()) return {.refusal = "no algorithm fits"};
     return {std::move(routines)};
@@ -188,6 +191,14 @@ class Blas final : public Library {
   }
 
  private:
+  bool adds_only_in_place(const cublasLtMatmulAlgo_t& algorithm) const {
+    std::int32_t is_able = 0;
+    std::size_t written = 0;
+    lt_.check(lt_.cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT, &is_able,
+                                                    sizeof is_able, &written));
+    return is_able == 0;
+  }
+
   BlasCalls lt_;
 };
 

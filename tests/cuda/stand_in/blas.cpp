@@ -13,7 +13,7 @@
 namespace stand_in {
 namespace {
 
-/// The second of its two algorithms needs a workspace, and spoils it.
+/// The second of its two algorithms needs a workspace, spoils it, and takes C only where D lies.
 constexpr std::size_t kWorkspaceBytes = 1024;
 
 struct Matrix {
@@ -206,6 +206,17 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t /*handle*/, cublasLtMatm
                                                             : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* algorithm,
+                                                 cublasLtMatmulAlgoCapAttributes_t attribute, void* value, size_t bytes,
+                                                 size_t* written) {
+  if (attribute != CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT || bytes != sizeof(std::int32_t)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  *static_cast<std::int32_t*>(value) = algorithm->data[0] == 2 ? 0 : 1;
+  *written = bytes;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t how,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
@@ -232,6 +243,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   };
   const std::size_t needed = algorithm && algorithm->data[0] == 2 ? kWorkspaceBytes : 0;
   if (!is_aligned(workspace, 256) || workspace_bytes < needed) return CUBLAS_STATUS_INVALID_VALUE;
+  if (needed > 0 && c != d) return CUBLAS_STATUS_NOT_SUPPORTED;
   for (const void* address : {a, b, c, static_cast<const void*>(d), product.operation.bias}) {
     if (!is_aligned(address, 16)) return CUBLAS_STATUS_NOT_SUPPORTED;
   }
