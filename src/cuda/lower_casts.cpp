@@ -8,6 +8,9 @@ bool is_view(Value x) { return x.node().op->kind == Kind::View; }
 
 bool only_places(const Node& node) { return node.is(op::Concat) || node.is(op::Pad); }
 
+/// Of the narrower floats, one has no zero to pad with.
+bool has_16_bits(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+
 /// Whether it is element-wise work, of a few steps, on what is stored in 16 bits.
 bool follows_narrow(Value x, int steps) {
   const Value source = unviewed(x);
@@ -69,9 +72,10 @@ Replacement place_narrow(const Site& at) {
       const Value source = unviewed(input);
       return uniform_value(input) == 0 || (is_widening(source) && source.node()[0].dtype() == dtype);
     };
-    if (std::ranges::all_of(node.inputs, is_exact)) return cast(placed_as(node, dtype), DType::Float32);
+    if (has_16_bits(dtype) && std::ranges::all_of(node.inputs, is_exact))
+      return cast(placed_as(node, dtype), DType::Float32);
   }
-  if (!node.is(op::Cast) || node[0].dtype() != DType::Float32 || !is_narrow_float(node.type().dtype)) return {};
+  if (!node.is(op::Cast) || node[0].dtype() != DType::Float32 || !has_16_bits(node.type().dtype)) return {};
   Value wide = node[0];
   while (is_view(wide) && at.uses(wide) == 1) wide = wide.node()[0];
   if (!only_places(wide.node()) || at.uses(wide) != 1) return {};

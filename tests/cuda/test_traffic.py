@@ -1,5 +1,6 @@
 """What a step keeps out of the GPU's memory. Each model also trains as it does on the reference evaluator."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -53,6 +54,12 @@ def test_the_operands_of_a_layer_are_joined_in_16_bits():
     )
     kernels = kernels_of(model, {"x": normal(24, 32), "target": normal(24, 4)})
     assert max(bytes_of("concat", kernels, 24 * 64)) == 2 + 2
+
+
+def test_a_type_with_no_zero_is_padded_after_it_is_widened():
+    model = parse("(float8e8m0[3] x) => (y) { w = Cast<to = 1>(x)  y = Pad(w, pads) }", opset=24, pads=[1, 1])
+    x = np.float32([1, 2, 4]).astype(ml_dtypes.float8_e8m0fnu)
+    assert ig.InferenceSession(model, device="cuda").run(None, {"x": x})[0].tolist() == [0, 1, 2, 4, 0]
 
 
 @pytest.mark.parametrize(("first", "element"), [("Conv", 2), ("Mul", 4)])
