@@ -72,8 +72,9 @@ Replacement place_narrow(const Site& at) {
       const Value source = unviewed(input);
       return uniform_value(input) == 0 || (is_widening(source) && source.node()[0].dtype() == dtype);
     };
-    if (has_16_bits(dtype) && std::ranges::all_of(node.inputs, is_exact))
+    if (has_16_bits(dtype) && std::ranges::all_of(node.inputs, is_exact)) {
       return cast(placed_as(node, dtype), DType::Float32);
+    }
   }
   if (!node.is(op::Cast) || node[0].dtype() != DType::Float32 || !has_16_bits(node.type().dtype)) return {};
   Value wide = node[0];
