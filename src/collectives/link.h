@@ -1,4 +1,4 @@
-// What carries bytes between processes. The libraries in mpi/ and nccl/ implement it.
+// What carries bytes between processes. The libraries in mpi/ and cuda/driver/ implement it.
 #pragma once
 
 #include <cstddef>

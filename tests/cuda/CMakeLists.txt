@@ -19,8 +19,7 @@ set_target_properties(stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} UNI
 target_include_directories(stand_in PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(stand_in SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 if(TARGET intaglio_nccl)
-  target_include_directories(stand_in SYSTEM PRIVATE ${INTAGLIO_NCCL_HEADERS} ${INTAGLIO_CUDA_RUNTIME_HEADERS}
-                                                     ${INTAGLIO_CUDA_RUNTIME_HEADERS}/cccl)
+  target_include_directories(stand_in SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDA_INCLUDE_DIR}/cccl)
 endif()
 target_link_libraries(stand_in PRIVATE intaglio_settings Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(stand_in PRIVATE INTAGLIO_COMPILER="${CMAKE_CXX_COMPILER}" INTAGLIO_STORE="${folder}/store"

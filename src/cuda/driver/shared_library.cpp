@@ -4,7 +4,6 @@
 #include <link.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <utility>
 
 #include "intaglio/error.h"
@@ -39,10 +38,14 @@ void* SharedLibrary::address_of(const char* name) const {
   return address;
 }
 
-void SharedLibrary::preload_neighbour(const std::string& file) const {
+std::filesystem::path SharedLibrary::folder() const {
   link_map* own = nullptr;
-  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&own)) != 0) return;
-  dlopen(std::filesystem::path(own->l_name).replace_filename(file).c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&own)) != 0) return {};
+  return std::filesystem::path(own->l_name).parent_path();
+}
+
+void SharedLibrary::preload_neighbour(const std::string& file) const {
+  dlopen((folder() / file).c_str(), RTLD_LAZY | RTLD_LOCAL);
 }
 
 }  // namespace intaglio::cuda

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "cuda/library.h"
 
 namespace intaglio::cuda {
@@ -14,6 +16,7 @@ class SharedLibrary {
   SharedLibrary(const Folders& folders, std::string file, std::string_view what, std::string_view advice);
 
   void* handle() const { return handle_; }
+  std::filesystem::path folder() const;
   /// Throws an OptionError if the library is too old to have it.
   void* address_of(const char* name) const;
   /// Loads a library from the same folder, if it is there, so that this one finds it by its bare name.
