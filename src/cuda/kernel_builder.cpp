@@ -120,6 +120,11 @@ Shape reduced_along(Shape shape, Axes axes) {
 
 bool is_reduction(const Region::Instruction& instruction) { return instruction.op->kind == Kind::Reduction; }
 
+bool only_copies(const Region& region) {
+  return region.code.size() == 2 && region.code[0].op == &op::Input && region.code[1].op == &op::Copy &&
+         region.results == std::vector{1};
+}
+
 std::span<const int> operands_of(const Region::Instruction& instruction) {
   const auto& operands = instruction.operands;
   return {operands.begin(), instruction.op == &op::Input ? operands.begin() : std::ranges::find(operands, kNone)};

@@ -17,6 +17,13 @@ bool needs(const Step& step, const Step& other) {
   return std::ranges::any_of(step.inputs, [&](const Access& input) { return writes_buffer(other, input.buffer); });
 }
 
+/// The place of the last step that this one waits for.
+int ready_at(const Step& step, const std::vector<int>& made_at) {
+  int latest = kNone;
+  for (const Access& input : step.inputs) latest = std::max(latest, made_at[input.buffer]);
+  return latest;
+}
+
 /// The outputs of a region that `reader` reads, or all others.
 Step part_for(const Step& step, const Step& reader, bool is_read) {
   return pruned(step, [&](const Access& output) { return reads_buffer(reader, output.buffer) == is_read; });
@@ -77,8 +84,7 @@ class Joiner {
     std::vector<std::vector<Step>> at(plan_.steps.size());
     for (int own = 0; own < std::ssize(at); ++own) {
       Step& step = plan_.steps[own];
-      int ready = kNone;
-      for (const Access& input : step.inputs) ready = std::max(ready, made_at[input.buffer]);
+      const int ready = ready_at(step, made_at);
       const bool rises =
           ready != kNone && own - ready > kFarthestPartner / 2 && std::ranges::any_of(step.region.code, is_reduction);
       for (const Access& output : step.outputs) made_at[output.buffer] = rises ? ready : own;
@@ -114,6 +120,24 @@ class Joiner {
     }
   }
 
+  /// A concat joins the maker of its latest part, so all its other parts are there.
+  void take_concats() {
+    std::vector<int> made_at(plan_.buffers.size(), kNone);
+    for (int own = 0; own < std::ssize(plan_.steps); ++own) {
+      Step& step = plan_.steps[own];
+      for (const Access& output : step.outputs) made_at[output.buffer] = own;
+      const int latest = step.node && step.node->is(op::Concat) ? ready_at(step, made_at) : kNone;
+      if (latest == kNone || own - latest > kFarthestPartner) continue;
+      Step& maker = plan_.steps[latest];
+      if (maker.node || updates_state(maker) || updates_state(step)) continue;
+      if (std::optional<Step> both = with_concat(maker, step)) {
+        made_at[step.outputs[0].buffer] = latest;
+        maker = std::move(*both);
+        step = {};
+      }
+    }
+  }
+
   void drop_unread_outputs() {
     std::vector<bool> is_read = is_root_;
     for (std::size_t i = plan_.steps.size(); i-- > 0;) {
@@ -140,10 +164,17 @@ class Joiner {
     return std::ranges::any_of(step.outputs, [&](const Access& output) { return is_update_[output.buffer]; });
   }
 
+  /// Such as the state that a loop's trip keeps for its gradient. It is not worth a launch of its own.
+  bool copies_to_result(const Step& step) const {
+    return only_copies(step.region) && plan_.buffers[step.outputs[0].buffer].place == Place::Result;
+  }
+
   bool are_partners(const Step& first, const Step& second) const {
     // An update that ran early would have to be copied to its state. That is worth it only for running statistics.
     const bool is_of_totals = element_count(second.region.shape) < element_count(first.region.shape);
     if (first.node || ((updates_state(first) || updates_state(second)) && !is_of_totals)) return false;
+    const bool one_rides_along = copies_to_result(first) || copies_to_result(second);
+    if (one_rides_along && first.region.shape == second.region.shape) return true;
     return std::ranges::any_of(second.inputs, [&](const Access& input) {
       return writes_buffer(first, input.buffer) ||
              (reads_buffer(first, input.buffer) && !is_broadcast(input, second.region.shape) && !is_of_totals);
@@ -192,6 +223,7 @@ void join_regions(Plan& plan) {
   joiner.join_neighbours();
   joiner.drop_unread_outputs();
   joiner.take_padded_rows();
+  joiner.take_concats();
   joiner.drop_unread_outputs();
 }
 

@@ -14,18 +14,6 @@ bool needs_own_shape(const Region::Instruction& instruction) {
   return is_reduction(instruction) || instruction.op == &op::Parameter;
 }
 
-bool fits_a_kernel(const Step& first, const Step& second) {
-  return first.region.code.size() + second.region.code.size() <= kMostJoinedInstructions &&
-         first.inputs.size() + second.inputs.size() <= kMostJoinedInputs;
-}
-
-std::vector<const Origin*> origins_of(const Step& first, const Step& second) {
-  std::vector<const Origin*> origins = first.origins;
-  std::ranges::copy_if(second.origins, std::back_inserter(origins),
-                       [&](const Origin* each) { return !contains(origins, each); });
-  return origins;
-}
-
 /// The shape whose axes divide those of both, with none of size 1.
 std::optional<Shape> common_shape(const Shape& a, const Shape& b) {
   Ints ends{1};
@@ -176,6 +164,18 @@ std::optional<Layout> seen_through(const Layout& source, const Layout& view) {
 }
 
 }  // namespace
+
+bool fits_a_kernel(const Step& first, const Step& second) {
+  return first.region.code.size() + second.region.code.size() <= kMostJoinedInstructions &&
+         first.inputs.size() + second.inputs.size() <= kMostJoinedInputs;
+}
+
+std::vector<const Origin*> origins_of(const Step& first, const Step& second) {
+  std::vector<const Origin*> origins = first.origins;
+  std::ranges::copy_if(second.origins, std::back_inserter(origins),
+                       [&](const Origin* each) { return !contains(origins, each); });
+  return origins;
+}
 
 bool reads_buffer(const Step& step, int buffer) {
   return std::ranges::find(step.inputs, buffer, &Access::buffer) != step.inputs.end();

@@ -18,6 +18,14 @@ enum class Storing : std::uint8_t { Needed, Optional, Pointless };
 /// widens a narrow tensor, and for what an activation keeps for its gradient.
 void repeat_in_readers(const Step& chain, std::span<Step* const> readers, Storing storing);
 
+/// An element-wise region with the concat's result as one more output, if each part is as large as the region. It reads
+/// the parts that it does not make, and can be joined no further.
+std::optional<Step> with_concat(const Step& maker, const Step& concat);
+/// Such a region as the generator takes it.
+Step with_parts_as_outputs(const Step& step);
+
+bool fits_a_kernel(const Step& first, const Step& second);
+std::vector<const Origin*> origins_of(const Step& first, const Step& second);
 bool reads_buffer(const Step& step, int buffer);
 bool is_broadcast(const Access& access, const Shape& shape);
 

@@ -3,6 +3,7 @@
 // - An access may have size 1 along an axis. Such an output is made only from reductions and from such inputs.
 // - `op::Parameter` is the element's index among the axes in its `number`.
 // - `op::Random` has the key, the stream and the counter as its operands.
+// - `op::Concat` lays a value before a list of further parts, along the axis in its `number`; see `with_concat`.
 #pragma once
 
 #include <optional>
@@ -22,6 +23,7 @@ inline Axes all_axes(const Shape& shape) { return axes_lacking(Shape(shape.size(
 /// With size 1 along these axes.
 Shape reduced_along(Shape shape, Axes axes);
 bool is_reduction(const Region::Instruction& instruction);
+bool only_copies(const Region& region);
 /// The instructions that one reads.
 std::span<const int> operands_of(const Region::Instruction& instruction);
 /// The different sets of axes along which a region reduces.

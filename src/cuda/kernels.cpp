@@ -1,7 +1,7 @@
 #include "cuda/kernels.h"
 
+#include "cuda/kernel_join.h"
 #include "cuda/kernel_primitives.h"
-#include "cuda/kernel_region.h"
 #include "ir/fused.h"
 #include "ir/op.h"
 
@@ -89,11 +89,6 @@ Generator generator_of(const Node& node) {
   return found == generators.end() ? nullptr : found->second;
 }
 
-bool only_copies(const Region& region) {
-  return region.code.size() == 2 && region.code[0].op == &op::Input && region.code[1].op == &op::Copy &&
-         region.results == std::vector{1};
-}
-
 }  // namespace
 
 bool generates(const Node& node) { return is_region(node) || generator_of(node); }
@@ -115,7 +110,9 @@ Kernels generate(const Step& step, const Setting& setting) {
   if (std::ranges::all_of(step.outputs, is_empty)) return {};
   if (!step.node && only_copies(step.region)) {
     generate_copy(job, step.inputs[0], step.outputs[0]);
-  } else if (!step.node || is_region(*step.node)) {
+  } else if (!step.node) {
+    generate_region(job, as_region(with_parts_as_outputs(step)));
+  } else if (is_region(*step.node)) {
     generate_region(job, as_region(step));
   } else if (const Generator generator = generator_of(*step.node)) {
     generator(job, step);

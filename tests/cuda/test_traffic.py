@@ -98,3 +98,51 @@ def test_a_cross_entropy_and_its_gradient_are_one_kernel():
         assert_close(gpu.step(feeds)["loss"], plain.step(feeds)["loss"])
     assert_close(gpu.weights()["w"], plain.weights()["w"])
     assert sum("+exp+" in kernel["name"] for kernel in gpu.report()["profile"]) == 1
+
+
+@pytest.mark.parametrize("precision", ["native", "bf16"])
+@pytest.mark.parametrize("half", [32, 7])
+def test_the_halves_of_a_gates_gradient_are_written_side_by_side(half, precision):
+    model = parse(
+        """(float[24,8] x) => (y) {
+            h = MatMul(x, w1)  a, b = Split<axis = 1, num_outputs = 2>(h)
+            s = Sigmoid(a)  g = Mul(s, b)  y = MatMul(g, w2) }""",
+        opset=20,
+        w1=normal(8, 2 * half) / 3,
+        w2=normal(half, 4) / 6,
+    )
+    report = gradients_on_both(model, {"x": normal(24, 8), "target": normal(24, 4)}, precision=precision, profile=True)
+    assert any("mul+" in kernel["name"] and "+concat" in kernel["name"] for kernel in report["profile"])
+
+
+JOINS = {
+    "a part that is only read": ("n = Neg(b)  y = Concat<axis = 2>(n, a)", 1),
+    "along the first axis": ("n = Neg(b)  t = Abs(b)  y = Concat<axis = 0>(n, a, t, n)", 1),
+    "a part that is also a result": ("z = Neg(b)  y = Concat<axis = 1>(a, z)", 1),
+    "two of them": ("n = Neg(b)  y = Concat<axis = 1>(a, n)  z = Concat<axis = 2>(n, a)", 1),
+    "one within the other": ("n = Neg(b)  j = Concat<axis = 1>(a, n)  y = Concat<axis = 2>(j, j)", 2),
+    "a part that is turned": ("n = Neg(b)  t = Transpose<perm = [0, 2, 1]>(n)  y = Concat<axis = 1>(n, t)", 2),
+    "unequal parts": ("n = Neg(b)  y = Concat<axis = 2>(n, x)", 2),
+}
+
+
+@pytest.mark.parametrize(("nodes", "kernels"), JOINS.values(), ids=JOINS)
+def test_a_concat_joins_the_kernel_of_its_parts(nodes, kernels):
+    outputs = "y, z" if "z =" in nodes else "y"
+    model = parse(
+        f"(float[3,8,16] x) => ({outputs}) {{ a, b = Split<axis = 2, num_outputs = 2>(x)  {nodes} }}", opset=20
+    )
+    gpu, plain = on_both(lambda device: ig.InferenceSession(model, device=device))
+    feeds = {"x": normal(3, 8, 16)}
+    for found, expected in zip(gpu.run(None, feeds), plain.run(None, feeds), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert gpu.report()["kernels"] == kernels
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float16", np.float16), ("int64", np.int64), ("string", object)])
+def test_a_copy_to_a_result_takes_no_launch_of_its_own(kind, dtype):
+    model = parse(f"(float[2,4] a, {kind}[2,4] b) => (y, z) {{ y = Neg(a)  z = Identity(b) }}")
+    session = ig.InferenceSession(model, device="cuda")
+    a, b = normal(2, 4), np.array([list("3141"), list("5926")]).astype(dtype)
+    y, z = session.run(None, {"a": a, "b": b})
+    assert (y.tolist(), z.tolist(), session.report()["kernels"]) == ((-a).tolist(), b.tolist(), 1)
