@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -79,8 +80,9 @@ bool compile_for_host(const fs::path& folder, const std::vector<const CUfunc_st*
       "' -x c++ -std=c++17 -O0 -w -pipe -fPIC -shared -nostdlib -s "
       "-fvisibility=hidden -fwrapv -ffp-contract=off -fno-exceptions -fno-asynchronous-unwind-tables '" +
       unit + "' -o '" + unit + ".so'";
-  const bool is_compiled =
-      std::system(command.c_str()) == 0;  // NOLINT(concurrency-mt-unsafe, bugprone-command-processor)
+  // `system` would have the process ignore Ctrl-C meanwhile.
+  FILE* compiler = popen(command.c_str(), "we");  // NOLINT(bugprone-command-processor)
+  const bool is_compiled = compiler && pclose(compiler) == 0;
   std::error_code was_there;
   for (const CUfunc_st* kernel : kernels) fs::create_hard_link(unit + ".so", kernel->library, was_there);
   fs::remove(unit);
