@@ -11,6 +11,12 @@ bool only_places(const Node& node) { return node.is(op::Concat) || node.is(op::P
 /// Of the narrower floats, one has no zero to pad with.
 bool has_16_bits(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 
+/// Whether it is a view of what is stored as `narrow` and was widened.
+bool was_widened_from(Value x, DType narrow) {
+  const Value wide = unviewed(x);
+  return is_widening(wide) && wide.node()[0].dtype() == narrow;
+}
+
 /// Whether it is element-wise work, of a few steps, on what is stored in 16 bits.
 bool follows_narrow(Value x, int steps) {
   const Value source = unviewed(x);
@@ -45,18 +51,14 @@ bool is_widening(Value x) {
 }
 
 Value narrowed(Value x, DType dtype) {
-  if (const Value wide = unviewed(x); is_widening(wide) && wide.node()[0].dtype() == dtype) {
-    return viewed_alike(x, wide.node()[0]);
-  }
+  if (was_widened_from(x, dtype)) return viewed_alike(x, unviewed(x).node()[0]);
   if (x.is(op::Transpose)) return apply(op::Transpose, {narrowed(x.node()[0], dtype)}, x.node().attributes);
   return cast(x, dtype);
 }
 
 Replacement cancel_casts(const Site& at) {
-  if (!at.node.is(op::Cast)) return {};
-  const Value wide = unviewed(at.node[0]);
-  return is_widening(wide) && wide.node()[0].dtype() == at.node.type().dtype ? viewed_alike(at.node[0], wide.node()[0])
-                                                                             : Replacement();
+  if (!at.node.is(op::Cast) || !was_widened_from(at.node[0], at.node.type().dtype)) return {};
+  return narrowed(at.node[0], at.node.type().dtype);
 }
 
 Replacement place_narrow(const Site& at) {
@@ -68,10 +70,7 @@ Replacement place_narrow(const Site& at) {
   const Node& node = at.node;
   if (only_places(node) && is_widening(unviewed(node[0]))) {
     const DType dtype = unviewed(node[0]).node()[0].dtype();
-    const auto is_exact = [&](Value input) {
-      const Value source = unviewed(input);
-      return uniform_value(input) == 0 || (is_widening(source) && source.node()[0].dtype() == dtype);
-    };
+    const auto is_exact = [&](Value input) { return uniform_value(input) == 0 || was_widened_from(input, dtype); };
     if (has_16_bits(dtype) && std::ranges::all_of(node.inputs, is_exact)) {
       return cast(placed_as(node, dtype), DType::Float32);
     }

@@ -121,10 +121,9 @@ Replacement add_terms_in_product(const Site& at) {
     while ((y.is(op::Reshape) || is_widening(y)) && at.uses(y) == 1) y = y.node()[0];
     if (!y.node().attributes.has(kForLibrary) || at.uses(y) != 1) continue;
     const Node& product = y.node();
-    Graph& graph = y.graph();
     Values operands = product.inputs;
-    if (y.is(op::MatMul)) operands.insert(operands.end(), {graph.full({y.dtype(), {1}}, 0), graph.full(y.type(), 0)});
-    const auto is_free = [&](std::size_t input) { return y.is(op::MatMul) || is_left_out(product, input); };
+    operands.resize(4);
+    const auto is_free = [&](std::size_t input) { return !operands[input] || is_left_out(product, input); };
     const Value term = at.node[1 - side];
     if (is_free(2) && is_bias_of(y, term)) {
       const Value row = term.node()[0];
@@ -134,12 +133,8 @@ Replacement add_terms_in_product(const Site& at) {
     } else {
       continue;
     }
-    Attributes attributes = product.attributes;
-    attributes.set("of", std::string(op::MatMul.name));
-    attributes.set("low", -static_cast<double>(INFINITY));
-    attributes.set("high", static_cast<double>(INFINITY));
-    graph.origin = product.origin;  // which decides on TF32
-    return reshape(cast(apply(op::Fused, std::move(operands), attributes), term.dtype()), term.shape());
+    y.graph().origin = product.origin;  // which decides on TF32
+    return reshape(cast(with_terms(product, std::move(operands)), term.dtype()), term.shape());
   }
   return {};
 }

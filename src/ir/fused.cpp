@@ -199,6 +199,17 @@ Value rms_normalize(Value x, Value scale, double epsilon) {
                {{"epsilon", epsilon}});
 }
 
+Value with_terms(const Node& product, Values operands, double low, double high) {
+  Graph& graph = operands[0].graph();
+  if (!operands[2]) operands[2] = graph.full({product.type().dtype, {1}}, 0);
+  if (!operands[3]) operands[3] = graph.full(product.type(), 0);
+  Attributes attributes = product.attributes;
+  attributes.set("of", std::string(base_of(product).name));
+  attributes.set("low", low);
+  attributes.set("high", high);
+  return apply(op::Fused, std::move(operands), std::move(attributes));
+}
+
 const Op& base_of(const Node& node) {
   if (!node.is(op::Fused) && !node.is(op::FusedUpdate)) return *node.op;
   for (const Op* base : {&op::MatMul, &op::Conv, &op::ConvInputGradient, &op::SgdUpdate, &op::AdamUpdate}) {

@@ -1,6 +1,7 @@
 // Ops that exist for the sake of speed. Each means no more than its definition in other ops.
 #pragma once
 
+#include <cmath>
 #include <numbers>
 
 #include "intaglio/extend/ops.h"
@@ -43,6 +44,9 @@ bool is_gelu(const Node& node);
 
 /// The scale has one element for each place along the last axis.
 Value rms_normalize(Value x, Value scale, double epsilon);
+
+/// The work of `product`, on these four operands of a `fused`. A term that is null is left out.
+Value with_terms(const Node& product, Values operands, double low = -INFINITY, double high = INFINITY);
 
 /// The op whose work a node does, apart from what has been fused into it.
 const Op& base_of(const Node& node);

@@ -55,16 +55,7 @@ class Epilogue {
   }
 
   Value build(const Shape& shape) const {
-    Graph& graph = *node_->graph;
-    Attributes attributes = node_->attributes;
-    attributes.set("of", std::string(base_of(*node_).name));
-    attributes.set("low", low_);
-    attributes.set("high", high_);
-    return reshape(apply(op::Fused,
-                         {(*node_)[0], (*node_)[1], bias_ ? bias_ : graph.full({DType::Float32, {1}}, 0),
-                          addend_ ? addend_ : graph.full(node_->type(), 0)},
-                         std::move(attributes)),
-                   shape);
+    return reshape(with_terms(*node_, {(*node_)[0], (*node_)[1], bias_, addend_}, low_, high_), shape);
   }
 
  private:

@@ -124,16 +124,12 @@ class Cutter {
 
   void accumulate(const Node& node, Values operands) {
     Value& total = wholes_[node.first_value_id];
-    Attributes attributes = node.attributes;
     if (total && node.is(op::MatMul) && node.type().dtype == DType::Float32) {
       // The product adds as it stores, so there is never a second tensor of this size.
-      attributes.set("of", std::string(op::MatMul.name));
-      attributes.set("low", -double{INFINITY});
-      attributes.set("high", double{INFINITY});
-      total = apply(op::Fused, {operands[0], operands[1], graph_.full({DType::Float32, {1}}, 0), total}, attributes);
+      total = with_terms(node, {operands[0], operands[1], Value(), total});
       return;
     }
-    const Value part = widen(apply(*node.op, std::move(operands), std::move(attributes)));
+    const Value part = widen(apply(*node.op, std::move(operands), node.attributes));
     // The view keeps the sums from fusing into one kernel, which would need all the parts at once.
     total = total ? apply(node.op->combine ? *node.op->combine : op::Add,
                           {apply(op::Reshape, {total}, {{"shape", total.shape()}}), part})
